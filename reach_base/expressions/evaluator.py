@@ -10,7 +10,9 @@ from reach_base.expressions.values import (
     TYPES,
     Budget,
     ExpressionError,
+    FileContent,
     MissingField,
+    ReadsFile,
     TooMuchWork,
     WrongType,
     boolean,
@@ -191,6 +193,8 @@ def _call(name: str, arguments: list[Compiled]) -> Compiled:
         for value in values:
             if isinstance(value, (str, bytes)):
                 budget.spend_on(value)
+            elif type(value) is FileContent and name != "size":
+                raise ReadsFile
         try:
             return FUNCTIONS[name](budget, *values)
         except TypeError:
@@ -200,6 +204,8 @@ def _call(name: str, arguments: list[Compiled]) -> Compiled:
 
 
 def _map(value: Any) -> dict[Any, Any]:
-    if not isinstance(value, dict):
-        raise WrongType
-    return value
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, FileContent):
+        return value.fields
+    raise WrongType

@@ -14,6 +14,7 @@ from reach_base.expressions.values import (
     OPERATORS,
     Budget,
     ExpressionError,
+    FileContent,
     Number,
     Unsigned,
     WrongType,
@@ -81,6 +82,8 @@ def _bytes(_budget: Budget, value: Any) -> bytes:
 
 
 def _size(budget: Budget, value: Any) -> int:
+    if isinstance(value, FileContent):
+        return value.length
     return len(value if isinstance(value, list | dict) else _bytes(budget, value))
 
 

@@ -45,6 +45,11 @@ class MissingField(ExpressionError):
         self.name = name
 
 
+class ReadsFile(ExpressionError):
+    def __init__(self) -> None:
+        super().__init__("it reads the content of a file, which only base64 in place of the reference would show")
+
+
 class TooMuchWork(Exception):
     """The budget is spent. It is no `ExpressionError`, since `||` and `&&` would carry on after one."""
 
@@ -73,6 +78,19 @@ class Budget:
 
 class Unsigned(int):
     """A `uint`. Only `type()` tells it from an `int`."""
+
+
+@dataclass(frozen=True, eq=False)
+class FileContent:
+    """A text that is not at hand. Whatever its length and its `fields` cannot answer is an error, never a guess."""
+
+    length: int
+    fields: dict[str, Any]
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, FileContent | dict) or (isinstance(other, str) and len(other) == self.length):
+            raise ReadsFile
+        return False
 
 
 @dataclass(frozen=True)

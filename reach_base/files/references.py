@@ -28,6 +28,10 @@ class Description(TypedDict):
     sha256: str
 
 
+# What an object that stands for a file may have: a result's description, or the form in which base64 is given.
+_WRAPPER_FIELDS = {*Description.__annotations__, "uri", "expires_at", "data", "encoding"}
+
+
 def new_reference() -> str:
     return PREFIX + "".join(secrets.choice(string.ascii_lowercase) for _ in range(_LETTERS))
 
@@ -46,6 +50,14 @@ def _references(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
             yield from _references(item, (*path, step))
         elif isinstance(item, str) and REFERENCE.fullmatch(item) and step != "filename":
             yield (*path, step), item
+
+
+def is_wrapped(params: dict[str, Any], path: Path) -> bool:
+    """Whether the reference at this path is a field of an object that stands for its file."""
+    if len(path) < 2 or path[-1] not in ("file", "data"):
+        return False
+    names = value_at(params, path[:-1]).keys()
+    return bool(names <= _WRAPPER_FIELDS and not {"file", "data"} <= names)
 
 
 def steps_in(value: Any) -> Iterable[tuple[str | int, Any]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from reach_base.files.references import PREFIX, REFERENCE_LENGTH, Description, value_at
+from reach_base.files.references import PREFIX, REFERENCE_LENGTH, Description, is_wrapped, value_at
 from reach_base.schemas.parts import Path, applying, declared_types, walk, with_children
 from registry.adapters.base import AdapterSettings, Config
 
@@ -18,8 +18,6 @@ _BASE64 = re.compile(r"(?i)base[ _-]?64")
 _URL_SAFE = re.compile(r"(?i)base[ _-]?64[ _-]?url|(url|web)[ _-]?safe")
 # Base64 that is not a file's bytes alone.
 _NO_FILE = re.compile(r"(?i)cursor|page.?token|\bdata:|data.ur[il]")
-# What an object that stands for a file may have: a result's description, or the form in which base64 is given.
-_WRAPPER_FIELDS = {*Description.__annotations__, "uri", "expires_at", "data", "encoding"}
 _SENT_FIELDS = ("encoding", "data", "filename", "content_type")
 
 
@@ -60,15 +58,13 @@ class FileParams:
 
     def place_of(self, params: Json, path: Path) -> FilePlace | None:
         """Find the place that the reference at this path fills, alone or as a field of an object."""
-        outer = path[:-1]
+        outer, wrapped = path[:-1], is_wrapped(params, path)
         holder = value_at(params, outer)
-        is_wrapped = bool(outer) and path[-1] in ("file", "data") and holder.keys() <= _WRAPPER_FIELDS
-        is_wrapped = is_wrapped and not {"file", "data"} <= holder.keys()
-        if is_wrapped and self._is_declared(outer):
+        if wrapped and self._is_declared(outer):
             return self._place(outer)
         if self._takes_file(params, path):
             return self._place(path)
-        if is_wrapped and (self._takes_file(params, outer) or ("sha256" in holder and self._is_open(outer))):
+        if wrapped and (self._takes_file(params, outer) or ("sha256" in holder and self._is_open(outer))):
             return self._place(outer)
         return None
 

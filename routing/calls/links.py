@@ -22,7 +22,7 @@ from routing.calls.states import Status
 from routing.calls.visibility import calls_of, find_call
 from routing.policy.access import caller_denial, decide, workflow_denial
 from routing.policy.caller import Caller, Decision
-from routing.policy.rules import judge
+from routing.policy.rules import judge_again
 
 INPUT_SCHEMA = object_schema(
     {
@@ -102,7 +102,7 @@ def _tool_of(snapshot: Snapshot, call: Call) -> CapabilityEntry:
 def _decision(snapshot: Snapshot, caller: Caller, source: Call, tool: CapabilityEntry) -> Decision:
     """Judge the call that gave the link again. Its approval, if it had one, covers its links."""
     if (decision := decide(snapshot, caller, tool)).routes:
-        decision = judge(snapshot, caller, tool, decision, source.request["params"], source.request["context"])
+        decision = judge_again(snapshot, caller, tool, decision, source.request)
     if not decision.routes:
         raise forbidden(decision)
     if all(route.position != source.route for route in decision.routes):

@@ -167,6 +167,10 @@ class CallRequest:
         return self.params if self.unconverted_params is None else self.unconverted_params
 
     @property
+    def files(self) -> dict[str, Description]:
+        return self.attachments.files if self.attachments else {}
+
+    @property
     def user(self) -> str:
         return self.context.get("user_id", "")
 

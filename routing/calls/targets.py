@@ -14,7 +14,7 @@ from routing.calls.states import Status
 from routing.policy.access import decide, mapped_credential, workflow_denial
 from routing.policy.caller import Caller, Decision, TokenScope
 from routing.policy.console_tests import ConsoleTestDenied, decide_console_test, marked_if_unreviewed, tester
-from routing.policy.rules import judge
+from routing.policy.rules import judge_again
 from routing.resilience.routes import unpaused_routes
 
 KEY_REVOKED = Decision(["the key has been revoked or has expired"], code="key_revoked")
@@ -50,7 +50,7 @@ def permitted_targets(snapshot: Snapshot, call: Call) -> dict[int, Target]:
         raise Stopped(Status.FAILED, DAMAGED)
     caller, capability, decision = (_tester_access if "trial" in call.request else _agent_access)(snapshot, call)
     if decision.routes and not capability.links_of:
-        decision = judge(snapshot, caller, capability, decision, call.request["params"], call.request["context"])
+        decision = judge_again(snapshot, caller, capability, decision, call.request)
     if not decision.routes:
         raise _denied(decision)
     if caller.console_test:

@@ -8,6 +8,8 @@ from typing import Any
 from django.conf import settings
 
 from reach_base.expressions import ExpressionError
+from reach_base.files.conditions import contents_in
+from reach_base.files.references import Description, with_values
 from reach_base.problems import InvalidInput
 from registry.manifests.kinds.rules import VARIABLES
 from registry.models import Sensitivity
@@ -61,10 +63,12 @@ def judge(
     access: Decision,
     params: dict[str, Any] | None,
     context: Mapping[str, Any],
+    files: Mapping[str, Description] | None = None,
 ) -> Decision:
     """Apply the risk score and the rules to a call that `access` allows.
 
     `params` is None if they are not known. Rules that need them are then listed in `open_rules`.
+    `files` has those that the parameters refer to.
     """
     risk = assess(capability, caller.user, context.get("purpose", ""))
     if risk.score >= settings.REACH_RISK_DENY_AT:
@@ -72,7 +76,7 @@ def judge(
     holds = [*access.holds, *_own_holds(capability)]
     rules = snapshot.remember(capability, "rules", lambda: snapshot.rules.covering(capability))
     try:
-        variables = _variables(caller, capability, params, context) if rules else {}
+        variables = _variables(caller, capability, params, context, files) if rules else {}
     except InvalidInput as error:
         return Decision([f"the rules could not be checked: the parameters {error}"], code="rule_error", risk=risk.score)
     open_rules = []
@@ -91,6 +95,13 @@ def judge(
     if risk.score >= settings.REACH_RISK_APPROVE_AT:
         holds.append(risk.explanation)
     return Decision(access.reasons, access.routes, access.code, tuple(holds), risk.score, tuple(open_rules))
+
+
+def judge_again(
+    snapshot: Snapshot, caller: Caller, capability: CapabilityEntry, access: Decision, request: Mapping[str, Any]
+) -> Decision:
+    """`judge`, for the stored request of a call that has been accepted."""
+    return judge(snapshot, caller, capability, access, request["params"], request["context"], request.get("files"))
 
 
 def capability_variable(capability: CapabilityEntry) -> dict[str, Any]:
@@ -120,7 +131,11 @@ def _explained(rule: RuleEntry) -> str:
 
 
 def _variables(
-    caller: Caller, capability: CapabilityEntry, params: dict[str, Any] | None, context: Mapping[str, Any]
+    caller: Caller,
+    capability: CapabilityEntry,
+    params: dict[str, Any] | None,
+    context: Mapping[str, Any],
+    files: Mapping[str, Description] | None,
 ) -> dict[str, Any]:
     user = caller.user or UserEntry("")
     variables: dict[str, Any] = {
@@ -132,4 +147,6 @@ def _variables(
     if params is not None:
         # A default that is not sent is the service's own, and takes effect all the same.
         variables["params"] = params if capability.send_defaults else capability.with_defaults(params)
+        if files:
+            variables["params"] = with_values(variables["params"], contents_in(params, files))
     return variables

@@ -39,7 +39,7 @@ from routing.calls.targets import KEY_REVOKED, caller_of
 from routing.calls.transitions import Superseded, Transition
 from routing.policy.access import decide
 from routing.policy.caller import Decision
-from routing.policy.rules import judge
+from routing.policy.rules import judge_again
 from routing.resilience import budgets
 from routing.workflows import compensations, reports
 from routing.workflows.planner import Planner, Start
@@ -131,7 +131,7 @@ def _refusal_now(run: Call) -> Decision | None:
         return Decision([f"{run.capability} has been deleted"], code="workflow_withdrawn")
     decision = decide(snapshot, caller, replace(workflow, **run.request["flow"]))
     if decision.routes:
-        decision = judge(snapshot, caller, workflow, decision, run.request["params"], run.request["context"])
+        decision = judge_again(snapshot, caller, workflow, decision, run.request)
     if decision.holds and not (run.request["shadow"] or run.request.get("approval", {}).get("approvers")):
         return Decision([f"it now needs approval: {hold}" for hold in decision.holds], code="approval_required")
     return None if decision.routes else decision
@@ -191,7 +191,9 @@ class Turn:
         self._earlier_waits = list(self._progress.waits())
         self._steps = Steps(run, self._progress)
         given = run.request["params"].get(INPUT, {}) if run.capability == PLAN else run.request["params"]
-        self._values = Values(self._flow, self._progress, given, self._steps.result_of, run.capability == PLAN)
+        self._values = Values(
+            self._flow, self._progress, given, self._steps.result_of, run.capability == PLAN, run.request.get("files")
+        )
 
     def take(self) -> bool:
         """Say whether another turn is needed at once. Raises `Superseded` if the run has changed since it was read."""

@@ -50,7 +50,7 @@ class _Walk:
         self._flow, self._progress = accepted.clearance.capability.flow, Progress()
         is_plan = request.capability == PLAN
         given = request.params.get(INPUT, {}) if is_plan else request.params
-        self._values = Values(self._flow, self._progress, given, lambda _: ABSENT, is_plan)
+        self._values = Values(self._flow, self._progress, given, lambda _: ABSENT, is_plan, request.files)
         self._run = StepOf(new_id(), "", [], {}, [], guarded=is_plan and not request.allow_duplicate)
         self._unknown = set(self._flow.steps) | (set() if input_known else {INPUT})
         self._perhaps_skipped: set[str] = set()

@@ -1,7 +1,7 @@
 """Fills in a step's references and evaluates its condition. A masked value is never passed on as if it were real."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +10,8 @@ from django.conf import settings
 
 from reach_base import exact_json
 from reach_base.expressions import ExpressionError
+from reach_base.files.conditions import contents_in
+from reach_base.files.references import Description, with_values
 from reach_base.redaction.secrets import MASK
 from reach_base.text.references import ABSENT, NotText, Reference, Template
 from registry.snapshot.flows import INPUT, ITEM, Flow, Step
@@ -45,9 +47,15 @@ class Values:
     """
 
     def __init__(
-        self, flow: Flow, progress: Progress, given: Any, result_of: Callable[[Record], Any], is_plan: bool = False
+        self,
+        flow: Flow,
+        progress: Progress,
+        given: Any,
+        result_of: Callable[[Record], Any],
+        is_plan: bool = False,
+        files: Mapping[str, Description] | None = None,
     ) -> None:
-        self._is_plan = is_plan
+        self._is_plan, self._files = is_plan, files
         self._flow, self._progress, self._result_of = flow, progress, result_of
         self._known: dict[str, Any] = {INPUT: given}
         self._items: dict[str, list[Any]] = {}
@@ -99,6 +107,8 @@ class Values:
         mentions = sum(word in names for word in re.findall(r"[A-Za-z_]\w*", step.when_text))
         if self._is_plan and len(text) * mentions > (limit := settings.REACH_MAX_REQUEST_BYTES):
             raise StepFailed("too_large", f"Its condition reads more than {limit:,} bytes.")
+        if self._files:
+            variables = _with_contents(variables, self._files)
         try:
             answer = condition.holds(variables)
         except ExpressionError as error:
@@ -153,6 +163,12 @@ class Values:
             else:
                 self._known[name] = results[0]
         return self._known[name]
+
+
+def _with_contents(variables: dict[str, Any], files: Mapping[str, Description]) -> dict[str, Any]:
+    """Show a condition the input's files as a rule sees them, also where the item is one."""
+    contents = {(INPUT, *path): each for path, each in contents_in(variables.get(INPUT) or {}, files).items()}
+    return with_values(variables, contents | contents_in({ITEM: variables.get(ITEM)}, files))
 
 
 def _unmasked_part(value: Any) -> Any:

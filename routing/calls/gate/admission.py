@@ -107,8 +107,8 @@ def new_call(
         "risk": decision.risk,
         "routes": [route.position for route in decision.routes],
     }
-    if request.attachments and request.attachments.files:
-        call.request["files"] = request.attachments.files
+    if request.files:
+        call.request["files"] = request.files
     if request.background:
         call.request["background"] = True
     if request.select:
@@ -220,7 +220,7 @@ class Insertion:
 
 def _fingerprints(caller: Caller, request: CallRequest) -> tuple[str, str | None]:
     """Give keyed digests of the call with its parameters as sent, and as given if that differs."""
-    params = by_content(request.params, request.attachments.files) if request.attachments else request.params
+    params = by_content(request.params, request.files) if request.files else request.params
     sent = _fingerprint(caller, request, params)
     given = sent if request.unconverted_params is None else _fingerprint(caller, request, request.unconverted_params)
     return sent, None if given == sent else given

@@ -105,7 +105,8 @@ def authorize(
         access = _subscribable(snapshot, capability, access, request)
     if params_known:
         _check_params(snapshot, capability, access, request)
-    decision = judge(snapshot, caller, capability, access, request.params if params_known else None, request.context)
+    params = request.params if params_known else None
+    decision = judge(snapshot, caller, capability, access, params, request.context, request.files)
     if not decision.routes:
         raise forbidden(decision)
     if request.subscribed and decision.holds:

@@ -20,7 +20,7 @@ from routing.calls.states import Status
 from routing.calls.subscriptions import outcome_digest
 from routing.policy.access import decide
 from routing.policy.caller import Caller
-from routing.policy.rules import judge
+from routing.policy.rules import judge_again
 from routing.workflows.schedules import alerts
 from routing.workflows.schedules.models import EVENT, Run, Schedule
 
@@ -50,7 +50,7 @@ def still_allowed(snapshot: Snapshot, caller: Caller, call: Call) -> bool:
     capability, request = snapshot.capabilities.get(call.capability), call.readable_request
     if not (capability and request and (access := decide(snapshot, caller, capability)).routes):
         return False
-    return bool(judge(snapshot, caller, capability, access, request["params"], request["context"]).routes)
+    return bool(judge_again(snapshot, caller, capability, access, request).routes)
 
 
 def report(name: str, run: Run, envelope: Envelope) -> dict[str, Any]:

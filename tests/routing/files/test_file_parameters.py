@@ -223,3 +223,65 @@ def test_an_endpoints_list_of_types_applies_to_a_stored_file(support, shop):
 
     assert [reply.http for reply in replies] == [422, 200]
     assert [request.headers["Content-Type"] for request in shop.requests] == ["image/png"]
+
+
+def denying(when, capability="put"):
+    return {"name": "limit", "capability": capability, "when": when, "effect": "deny"}
+
+
+def outcomes_of(api, name, values):
+    return [api.call(name, {"content": each}).outcome[2] for each in values]
+
+
+@pytest.mark.parametrize("name", ["put", "flow"])
+def test_a_rule_on_the_size_of_base64_judges_a_reference_alike(support, shop, name):
+    flow = workflow(step("put", params={"content": "${input.content}"}))
+    rule = denying("params.content != '' && size(params.content) > 1000", name)
+    configure(capabilities=[tool("put", {"content": BASE64})], workflows=[flow], grants=[grant(resource="*/*")])
+    configure(rules=[rule])
+    contents = SCAN[:750], SCAN[:751]
+
+    inline = outcomes_of(support, name, [base64.b64encode(each).decode() for each in contents])
+    referred = outcomes_of(support, name, [upload(support, each)["file"] for each in contents])
+
+    assert inline == referred == [None, "denied_by_rule"]
+    assert len(shop.requests) == 2
+
+
+def test_a_rule_that_looks_into_a_file_denies_it(support, shop):
+    configure(capabilities=[tool("put", {"content": {"type": ["string", "object"], "contentEncoding": "base64"}})])
+    file = upload(support, b"MZ!")["file"]
+    conditions = [
+        "params.content.startsWith('TVo')",
+        "params.content in ['TVoh']",
+        "type(params.content) == string && params.content.contains('TVo')",
+        "has(params.content.data) && params.content.data.matches('^TVo')",
+        "params.exists(name, params[name] == 'TVoh')",
+    ]
+
+    for when in conditions:
+        configure(rules=[denying(when)])
+        refused = support.call("put", {"content": file})
+        assert refused.outcome[2] == "rule_error" and "content of a file" in refused["error"]["message"], when
+    assert shop.requests == []
+
+
+def test_a_rule_made_while_a_call_waits_sees_its_file_too(support, shop, approver):
+    configure(capabilities=[tool("put", {"content": BASE64}, requires_approval=True)])
+    waiting = support.call("put", {"content": upload(support)["file"]})
+    configure(rules=[denying("size(params.content) > 1000")])
+
+    approver().decide(waiting)
+
+    assert support.finished(waiting).outcome[2] == "denied_by_rule"
+    assert shop.requests == []
+
+
+def test_a_workflow_is_judged_by_the_stored_file_and_not_by_what_its_caller_says(support, shop):
+    small = step("attach_scan", params={"scan": "${input.content}"}, when="size(input.content) < 100")
+    configure(capabilities=[attach_scan()], workflows=[workflow(small)], grants=[grant(resource="*/*")])
+    configure(rules=[denying("params.content.size > 1000", "flow")])
+    given = [upload(support, SCAN[:size]) | {"size": 1} for size in (1001, 1000, 10)]
+
+    assert outcomes_of(support, "flow", given) == ["denied_by_rule", None, None]
+    assert [parts_of(request)[0][3] for request in shop.requests] == [SCAN[:10]]
