@@ -19,36 +19,39 @@ _MAY_ACT = re.compile(
 )
 
 
-def guarded_paths(snapshot: Snapshot, service: ServiceEntry) -> list[str]:
-    """Try a few of the service's plainest reads without a credential, and return the paths that asked for one."""
+def guarded_paths(snapshot: Snapshot, service: ServiceEntry) -> dict[str, AdapterError]:
+    """Try a few of the service's plainest reads without a credential, and return those that were turned away."""
     if service.adapter.name != "http" or ("service", service.name) in snapshot.pauses:
-        return []
+        return {}
     paths = {path for capability in snapshot.capabilities.values() for path in _plain_reads(capability, service)}
     likeliest = sorted(paths, key=lambda path: (not _tells_who(path), path.count("/"), len(path), path))
-    guarded = []
+    guarded = {}
     for path in likeliest[:MAX_READS]:
         try:
             probe_service(service, None, path=path)
         except AdapterError as error:
             if is_refusal(error):
-                guarded.append(path)
+                guarded[path] = error
             elif error.status is None:
                 break
     return guarded
 
 
-def accepts(service: ServiceEntry, credential: CredentialEntry, paths: list[str]) -> bool:
-    """Whether one of these guarded paths lets the credential in. Raises the `AdapterError` if all turn it away."""
+def accepts(service: ServiceEntry, credential: CredentialEntry, guarded: dict[str, AdapterError]) -> bool:
+    """Whether one of the guarded paths knows the credential. Raises the `AdapterError` if all turn it away."""
     refusals = []
-    for path in paths:
+    for path, without_login in guarded.items():
         try:
             probe_service(service, credential, path=path)
             return True
+        except AuthenticationRefused:
+            raise  # Asking again could lock the account.
         except AdapterError as error:
-            if isinstance(error, AuthenticationRefused):
-                raise  # Asking again could lock the account.
+            # A 403 in place of a 401 is for someone who is known, and lacks this right.
+            if is_refusal(error) and isinstance(without_login, AuthenticationRefused):
+                return True
             refusals += [error] * is_refusal(error)
-    if refusals and len(refusals) == len(paths):
+    if refusals and len(refusals) == len(guarded):
         raise refusals[0]
     return False
 

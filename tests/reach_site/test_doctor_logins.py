@@ -45,6 +45,12 @@ def test_a_login_that_lacks_one_right_is_accepted(shop):
     assert verdict() == "ok Service shop answers. It accepts the login."
 
 
+def test_a_login_that_is_known_and_may_not_read_there_is_accepted(shop):
+    cast.configure(capabilities=[read("/user")])
+    shop.on("GET", "/user", lambda request: Answer(status=403 if request.headers["X-API-Key"] else 401))
+    assert verdict() == "ok Service shop answers. It accepts the login."
+
+
 def test_only_harmless_reads_are_sent(shop):
     unfit = [read("/user/logout"), read("/ping", action="write"), read("/pay", requires_approval=True)]
     unfit += [read("/new", state="draft"), read("/old", state="disabled")]

@@ -20,7 +20,7 @@ from tests.reach_site.console.test_guided_form import NOWHERE, SECRET, START, pr
 from tests.reach_site.console.test_importing import place, upload
 from tests.reach_site.console.visitor import errors, url
 from tests.support import cast
-from tests.support.descriptions import published_description
+from tests.support.descriptions import INTEGER, openapi, operation, published_description, record
 
 LINE = {
     "type": "object",
@@ -127,6 +127,27 @@ def test_the_largest_imported_tools_are_saved_again_unchanged(admin, name):
         before = stored(each.name)
         assert "is saved" in admin.submit(tool_url(each.name), do="draft").text
         assert exact_json.same(stored(each.name), before)
+
+
+def test_an_imported_login_and_ways_of_sending_a_body_survive_their_forms(admin):
+    file = {"type": "string", "format": "binary"}
+    either = {"schema": record(scan=file, rows={"type": "array", "items": record(size=INTEGER)})}
+    bodies = {
+        "put": {"image/png": {"schema": file}, "image/jpeg": {"schema": file}},
+        "patch": {"application/json": either, "multipart/form-data": either},
+        "post": {},
+    }
+    item = {method: operation(method, requestBody={"content": content}) for method, content in bodies.items()}
+    key = {"type": "apiKey", "in": "header", "name": "Authorization", "description": 'With the prefix "Token"'}
+    description = openapi({"/bins": item}, servers=[{"url": NOWHERE}], components={"securitySchemes": {"key": key}})
+    admin.send(place(upload(admin, description, name="depot")), chosen="0 1 2")
+
+    admin.submit(f"{START}services/depot/credential/", secret=SECRET)
+    assert Credential.objects.get(service__name="depot").config["prefix"] == "Token "
+    for name in bodies:
+        before = stored(name)
+        assert "is saved" in admin.submit(tool_url(name), do="draft").text
+        assert stored(name) == before
 
 
 @pytest.mark.parametrize(

@@ -80,10 +80,10 @@ def faults_of(gateway, depot):
             assert generated, key
             for arguments in generated:
                 depot.requests.clear()
-                report, calls = agent.call(tool, arguments), calls + 1
+                reply, calls = agent.send("tools/call", name=tool, arguments=arguments), calls + 1
                 try:
                     if len(depot.requests) != 1:
-                        raise AssertionError(report.get("error", report["status"]))
+                        raise AssertionError(reply.get("error") or reply["result"]["content"])
                     judge.check(key, aliases.restore(arguments), depot.requests[0], base_path)
                 except Exception as error:
                     line = traceback.extract_tb(error.__traceback__)[-1].line
