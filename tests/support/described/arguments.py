@@ -20,7 +20,7 @@ from reach_base import exact_json
 _BASE64 = st.binary(min_size=1, max_size=20).map(lambda data: base64.b64encode(data).decode())
 # The generator's own times have offsets of up to a day, which no place has and XML Schema refuses.
 _TIMES = st.datetimes(timezones=st.just(UTC)).map(datetime.isoformat)
-_FORMATS = get_default_format_strategies() | {"binary": st.text(), "base64": _BASE64, "date-time": _TIMES}
+_FORMATS = get_default_format_strategies() | {"binary": _BASE64, "base64": _BASE64, "date-time": _TIMES}
 # XML cannot carry these, whatever a schema says.
 _ALPHABET = Alphabet(
     allow_x00=False, exclude_characters="".join(map(chr, [*range(1, 9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF]))

@@ -16,6 +16,7 @@ from tests.support.http_service import Answer
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "query")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+NULL = {"type": "null"}
 DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "ssv": " ", "pipes": "|", "tsv": "\t"}
 # The specification has a parameter of these names ignored.
 NOT_PARAMETERS = ("accept", "content-type", "authorization")
@@ -95,9 +96,10 @@ def as_json_schema(node, follow):
             schema[exclusive] = schema.pop(bound)
     if isinstance(node.get("discriminator"), dict) and "oneOf" in node:
         schema["anyOf"] = schema.pop("oneOf")
-    if node == {"nullable": True}:
-        return {"type": "null"}
-    return {"anyOf": [schema, {"type": "null"}]} if node.get("nullable") is True else schema
+    for name in schema.keys() & {"anyOf", "oneOf"}:
+        # Among alternatives, this is how OpenAPI 3.0 spells null.
+        schema[name] = [NULL if each == {"anyOf": [{"nullable": True}, NULL]} else each for each in schema[name]]
+    return {"anyOf": [schema, NULL]} if node.get("nullable") is True else schema
 
 
 class OpenApi:
