@@ -55,7 +55,7 @@ _EVERYWHERE = words("""
 _ON_SERVERS = _EVERYWHERE | words("""
     greatest least stddev stddev_pop stddev_samp variance var_pop var_samp bit_and bit_or bit_xor cot
     concat concat_ws left right lpad rpad repeat reverse ascii char_length character_length octet_length bit_length
-    md5 regexp_replace regexp_substr regexp_instr now current_time current_timestamp localtime localtimestamp
+    regexp_replace regexp_substr regexp_instr now current_time current_timestamp localtime localtimestamp
 """)
 _SIZE = r"(?: \( \d+(?: , \d+)? \))?"
 
@@ -67,7 +67,7 @@ _POSTGRES_TABLES: dict[str, tuple[str | None, ...]] = {
 }
 # Part of PostgreSQL's grammar, and so in no schema.
 POSTGRES_SYNTAX = words("""
-    coalesce nullif greatest least grouping array row current_time current_timestamp localtime localtimestamp
+    all coalesce nullif greatest least grouping array row current_time current_timestamp localtime localtimestamp
 """)
 POSTGRES = Dialect(
     "postgres",
@@ -80,7 +80,7 @@ POSTGRES = Dialect(
             string_agg array_agg bool_and bool_or every any_value mode percentile_cont percentile_disc corr
             covar_pop covar_samp regr_slope regr_intercept regr_r2 regr_count regr_avgx regr_avgy
             trunc div cbrt gcd lcm width_bucket random scale trim_scale num_nulls num_nonnulls
-            btrim initcap strpos split_part starts_with translate chr format to_hex encode decode
+            btrim initcap strpos split_part starts_with translate chr md5 format to_hex encode decode
             regexp_match regexp_matches regexp_like regexp_count regexp_split_to_array
             age date_part date_trunc date_bin isfinite justify_days justify_hours justify_interval timezone
             make_date make_time make_timestamp make_timestamptz make_interval to_char to_date to_number to_timestamp
@@ -127,7 +127,7 @@ MYSQL = Dialect(
     f"LIMIT {2**63 - 1}",
 )
 MARIADB = replace(
-    MYSQL, title="MariaDB", functions=_BOTH_MYSQLS | words("median percentile_cont percentile_disc json_query")
+    MYSQL, title="MariaDB", functions=_BOTH_MYSQLS | words("md5 median percentile_cont percentile_disc json_query")
 )
 
 SQLITE = Dialect(

@@ -4,6 +4,7 @@ It is told nothing of hidden ones, so it answers for them exactly as for names t
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -74,6 +75,7 @@ class Names:
         self._in_scope: dict[Scope, dict[str, Source]] = {}
         self._outputs: dict[int, list[Output]] = {}
         self._stands_for: dict[int, list[exp.Expr | None]] = {}
+        self._name_counts: dict[Scope, Counter[str]] = {}
         self._sizes: dict[int, int] = {}
         self._prepare(tree)
         try:
@@ -103,6 +105,15 @@ class Names:
             return self.output_name(inner.selects[0]) if inner.selects else "?column?"
         return node.name.lower() if isinstance(node, exp.Anonymous) else _POSTGRES_NAMES.get(type(node), "?column?")
 
+    def is_unambiguous(self, column: exp.Column) -> bool:
+        """Whether a bare name is that of a column of just one table in its own SELECT, and of no alias there."""
+        scope, key = self._scope_of(column), self._dialect.key(column.name)
+        if scope not in self._name_counts:
+            aliases = (node.alias for node in scope.expression.expressions if isinstance(node, exp.Alias))
+            stored = (name for source in self._sources_in(scope).values() for name, _ in source.columns)
+            self._name_counts[scope] = Counter(map(self._dialect.key, [*aliases, *stored]))
+        return self._name_counts[scope][key] == 1 and self.columns[id(column)][0] in self._sources_in(scope).values()
+
     def _prepare(self, tree: exp.Expr) -> None:
         """Spell names as the database compares them, and name each subquery, since scopes go by exact names."""
         for node in list(tree.walk()):
@@ -128,15 +139,13 @@ class Names:
         return f"{name.encode()[:50].decode(errors='ignore')}·{next(self._numbers)}"
 
     def _scope_of(self, node: exp.Expr) -> Scope:
-        holder = node.parent
-        while holder is not None and id(holder) not in self._scopes:
-            # The ORDER BY after a query in brackets.
-            if isinstance(holder, exp.Subquery) and not _is_from_item(holder) and id(holder.unnest()) in self._scopes:
-                return self._scopes[id(holder.unnest())]
-            holder = holder.parent
-        if holder is None:
-            raise refusal("The query has a part whose names cannot be resolved.")
-        return self._scopes[id(holder)]
+        while holder := node.parent:
+            # What follows a query in brackets belongs to that query.
+            query = holder.unnest() if isinstance(holder, exp.Subquery) and node.arg_key == "order" else holder
+            if id(query) in self._scopes:
+                return self._scopes[id(query)]
+            node = holder
+        raise refusal("The query has a part whose names cannot be resolved.")
 
     def _sources_in(self, scope: Scope) -> dict[str, Source]:
         if scope not in self._in_scope:
@@ -282,7 +291,8 @@ class Names:
         while clause.parent is not None and clause.parent is not query and clause.parent.this is not query:
             clause = clause.parent
         clauses = {"order", "group", "distinct", *(() if self._dialect.is_postgres else ("having", "where", "joins"))}
-        if clause.arg_key not in clauses or key in _ROW_IDS:
+        in_mysql_window = self._dialect.is_mysql and column.find_ancestor(exp.Window)
+        if not (clause.arg_key in clauses or in_mysql_window) or key in _ROW_IDS:
             return False
         for name, definition in self._outputs_of(query):
             if self._dialect.key(name) == key:

@@ -139,11 +139,11 @@ _FORMS: dict[type, str] = {
     exp.Case: "CASE| {this}| {ifs}| ELSE {default}| END",
     exp.If: "WHEN {this} THEN {true}",
     exp.Collate: "{this} COLLATE {expression}",
-    exp.AtTimeZone: "{this} AT TIME ZONE {zone}",
+    exp.AtTimeZone: "{this} AT TIME ZONE {zone}|{session_zone:0}",
     exp.Anonymous: "{this}|{expressions}",
     exp.Kwarg: "{this} => {expression}",
     exp.Cast: "CAST({this} AS {to})",
-    exp.Extract: "EXTRACT({this} FROM {expression})",
+    exp.Extract: "EXTRACT({this} FROM {expression})|{uses_session_timezone:0}|{zero_based_dow:0}",
     exp.Substring: "SUBSTRING({this}| FROM {start}| FOR {length}|)",
     exp.StrPosition: "POSITION({substr} IN {this})",
     exp.Trim: "TRIM(|{position} |{expression} |FROM {from:0}|{this})",
@@ -348,7 +348,7 @@ class Writer:
         if not (self._dialect.is_postgres and isinstance(select := group.parent, exp.Select)):
             return
         grouped: dict[Source, set[str]] = {}
-        for term in group.expressions:
+        for term in (each.unnest() for each in group.expressions):
             source, name = self._names.columns.get(id(term), (None, ""))
             if term.is_int and 0 < term.to_py() <= len(select.selects):
                 term = select.selects[term.to_py() - 1]
@@ -375,7 +375,9 @@ class Writer:
     def _column(self, node: exp.Column) -> str:
         source, name = self._names.columns[id(node)]
         own = "*" if node.is_star else self._quote(name)
-        return f"{self._quote(source.sent_as)}.{own}" if source and (node.table or name != node.name) else own
+        # MariaDB finds a subquery's column ambiguous once several windows have used it.
+        is_qualified = node.table or name != node.name or (self._dialect.is_mysql and self._names.is_unambiguous(node))
+        return f"{self._quote(source.sent_as)}.{own}" if source and is_qualified else own
 
     def _identifier(self, node: exp.Identifier) -> str:
         if not isinstance(node.parent, exp.Alias | exp.TableAlias | exp.Join | exp.Window | exp.Collate):

@@ -46,6 +46,10 @@ SELECT upper(name) AS u, length(name) AS n, substr(name, 2, 1) AS s, replace(tri
 SELECT name FROM staff WHERE name = '陈' OR name = '-- ; ? $1' OR hired >= '2021-01-01' ORDER BY id
 SELECT * FROM current_staff WHERE name <> '2'
 SELECT id FROM orders WHERE (staff_id, status) IN (SELECT id, 'paid' FROM staff) ORDER BY id LIMIT 0
+SELECT a.id FROM ((SELECT id FROM staff) a JOIN staff b ON a.id = b.id) ORDER BY 1
+SELECT date, text FROM (SELECT id AS date, status AS text FROM orders) t WHERE date > 10 ORDER BY date DESC
+SELECT ntile(2) OVER (ORDER BY id) AS q, sum(id) OVER (ORDER BY id RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING) AS s,
+  max(id) OVER (ORDER BY id ROWS 1 PRECEDING) AS m, sum(id) OVER (ORDER BY id) AS u FROM staff ORDER BY id
 SELECT name AS "Full name", abs(-id) + 1 FROM staff ORDER BY id
 """
 _OWN = {
@@ -96,6 +100,9 @@ SELECT s.id, o.id AS o FROM staff s FULL JOIN orders o ON o.staff_id = s.id
   ORDER BY 1, 2 OFFSET 1 FETCH FIRST 9 ROWS ONLY
 SELECT dept FROM staff ORDER BY dept DESC NULLS LAST FETCH FIRST 1 ROW WITH TIES
 SELECT "staff"."name", Public.Staff.ID FROM public."staff" ORDER BY 2 LIMIT ALL
+SELECT extract(epoch FROM placed) AS e, extract(dow FROM placed) AS d, extract('isodow' FROM placed) AS i,
+  extract(week FROM placed) AS w, extract(second FROM placed) AS s, extract(doy FROM placed) AS y FROM orders
+SELECT name, count(*) FROM staff WHERE id <> ALL (ARRAY[1]) AND name NOT SIMILAR TO 'B%' GROUP BY (id) ORDER BY 1
 SELECT a, b FROM staff AS s(a, b) ORDER BY a
 SELECT json_agg(json_build_object('n', name) ORDER BY id), timestamp with time zone '2026-01-01 00:00+02' AS t
   FROM staff

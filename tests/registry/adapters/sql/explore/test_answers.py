@@ -156,7 +156,7 @@ def test_a_query_that_runs_too_long_is_stopped_and_is_not_the_services_fault(com
 def test_the_database_itself_refuses_a_write_that_got_past_the_check(company, monkeypatch):
     monkeypatch.setattr(queries, "checked_query", lambda sql, *_, **__: sql)
     with pytest.raises(AdapterError) as raised:
-        company.query("DELETE FROM orders RETURNING id")
+        company.query("DELETE FROM orders" + (" RETURNING id" if company.kind == "postgres" else ""))
     assert raised.value.code == "read_only_violation"
     assert company.statement("SELECT count(*) AS n FROM orders") == [{"n": 5}]
 
@@ -240,7 +240,7 @@ def test_a_query_that_would_take_unbounded_work_to_read_or_plan_is_refused(compa
         (
             "mysql",
             "CREATE USER {0} IDENTIFIED BY '{1}'; GRANT SELECT ON *.* TO {0}; CREATE ROLE r{0};"
-            "GRANT SUPER ON *.* TO r{0}; GRANT r{0} TO {0}; SET DEFAULT ROLE r{0} FOR {0}",
+            "GRANT SUPER ON *.* TO r{0}; GRANT r{0} TO {0}; SET DEFAULT ROLE r{0} /*M! FOR */ /*!80000 TO */ {0}",
         ),
     ],
 )
