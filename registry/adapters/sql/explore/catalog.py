@@ -126,7 +126,9 @@ def with_order_hidden(catalog: Catalog, read: Reader) -> Catalog:
     dialect, names = catalog.dialect, [table.name for table in catalog.tables if table.has_hidden_columns]
     indexes: dict[tuple[str, str], dict[str, list[str | None]]] = {}
     for row in read(_INDEXES[dialect.name], {"names": names}) if names else ():
-        indexes.setdefault((row["space"], row["tab"]), {}).setdefault(row["idx"], []).append(row["col"])
+        # MySQL and MariaDB each have a word for an index that is switched off, and refuse a hint that names one.
+        if row.get("IS_VISIBLE") != "NO" and row.get("IGNORED") != "YES":
+            indexes.setdefault((row["space"], row["tab"]), {}).setdefault(row["idx"], []).append(row["col"])
 
     def marked(table: Table) -> Table:
         shown = {column.name for column in table.columns}
@@ -161,8 +163,8 @@ WHERE pg_catalog.pg_has_role(session_user, oid, 'MEMBER')
 _POSTGRES_COLUMNS = """
 SELECT n.nspname AS space, c.relname AS tab, pg_catalog.pg_table_is_visible(c.oid) AS is_default,
   c.relkind = 'v' AS is_view, pg_catalog.obj_description(c.oid, 'pg_class') AS about,
-  c.relkind IN ('p', 'f') OR EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisclustered)
-    AS has_own_order,
+  c.relkind IN ('f', 'm') OR c.relhassubclass
+    OR EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisclustered) AS has_own_order,
   a.attname AS col, pg_catalog.col_description(c.oid, a.attnum) AS comment,
   coalesce(
     (SELECT 'enum(' || string_agg(quote_literal(enumlabel), ',' ORDER BY enumsortorder) || ')'
@@ -274,8 +276,8 @@ _INDEXES = {
         WHERE c.relname IN :names
     """,
     "mysql": """
-        SELECT table_schema AS space, table_name AS tab, index_name AS idx, column_name AS col
-        FROM information_schema.statistics WHERE table_schema = DATABASE() AND table_name IN :names
+        SELECT table_schema AS space, table_name AS tab, index_name AS idx, column_name AS col, s.*
+        FROM information_schema.statistics s WHERE table_schema = DATABASE() AND table_name IN :names
     """,
     "sqlite": """
         SELECT 'main' AS space, t.name AS tab, i.name AS idx, c.name AS col

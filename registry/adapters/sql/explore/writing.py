@@ -322,15 +322,14 @@ class Writer:
     def _projection(self, table: Table) -> str:
         """Write the subquery that stands for a table."""
         columns = ", ".join(map(self._stored_column, table.columns))
-        # A condition that ran before a view's own could quote, in an error, a row that the view leaves out.
-        is_fenced, ending = table.is_view, ""
-        if table.ignored_indexes:
-            ending = f" IGNORE INDEX ({', '.join(map(self._quote, table.ignored_indexes))})"
+        ending = (
+            f" IGNORE INDEX ({', '.join(map(self._quote, table.ignored_indexes))})" if table.ignored_indexes else ""
+        )
         if table.needs_sorting and (order := table.primary_key or _comparable(table)):
-            # Only PostgreSQL keeps the order of a subquery that has no limit.
-            is_fenced |= not self._dialect.is_postgres
             ending += f" ORDER BY {', '.join(map(self._quote, order))}"
-        ending += f" {self._dialect.fence}" if is_fenced else ""
+        # A condition that ran inside could quote, in an error, a row that a view leaves out or an index puts first.
+        if table.is_view or table.needs_sorting:
+            ending += f" {self._dialect.fence}"
         return f"(SELECT {columns} FROM {self._quote(table.schema)}.{self._quote(table.name)}{ending})"
 
     def _stored_column(self, column: Column) -> str:

@@ -73,6 +73,7 @@ SELECT label FROM badges
 SELECT id FROM staff
 SELECT dept, id FROM staff WHERE dept = 'sales'
 SELECT id FROM staff LIMIT 1
+SELECT id FROM staff WHERE dept = 'sales' AND CAST(name AS integer) = 1
 SELECT id FROM staff USE INDEX (by_pay)
 SELECT id FROM staff INDEXED BY by_pay
 SELECT name FROM current_staff WHERE CAST(name AS integer) = 1

@@ -70,6 +70,14 @@ def test_a_mysql_float_column_comes_with_all_its_digits(company_on):
     assert company.query("SELECT * FROM weights", tables={"weights": "*"}) == [{"kg": Decimal("1234.5625")}]
 
 
+def test_an_index_that_mysql_has_switched_off_is_not_named_to_it(company_on):
+    company = company_on("mysql")
+    company.run(
+        "CREATE TABLE cars (id integer PRIMARY KEY, price integer, KEY (price) /*M! IGNORED */ /*!80000 INVISIBLE */)"
+    )
+    assert company.query("SELECT * FROM cars", tables={"cars": ["id"]}) == []
+
+
 def test_describe_lists_only_what_is_open(company):
     described = company.describe(TABLES | {"gone": "*", "badges": ["label", "colour"]})
     tables = {table["name"]: table["columns"] for table in described["tables"]}
