@@ -94,6 +94,13 @@ def test_describe_lists_only_what_is_open(company):
         company.describe(table="payroll")
 
 
+def test_an_import_is_offered_every_table_and_column(company):
+    found = company.adapter.discover(company.login, Deadline.after(60))
+    tables = {table["name"]: table["columns"] for table in found["tables"]}
+    assert (list(tables["payroll"]), "salary" in tables["staff"]) == (["id", "bonus"], True)
+    assert not any(name.startswith(("pg_", "sqlite_", "information_schema")) for name in tables)
+
+
 def test_a_broken_view_does_not_hide_the_other_tables(company_on):
     company = company_on("sqlite")
     company.run("CREATE VIEW broken AS SELECT * FROM dropped")
