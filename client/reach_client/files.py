@@ -2,16 +2,19 @@
 
 import io
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
-from urllib.parse import quote
 
 from reach_client import exact
 from reach_client.exact import Json
 from reach_client.gateway import Gateway
+from reach_client.outcome import Outcome
 from reach_client.steps import Steps
+
+_REFERENCE = re.compile(r"reach-file-[a-z]+")
 
 
 def upload(
@@ -31,13 +34,25 @@ def upload(
     return dict(exact.loads(response.content))
 
 
-def download(gateway: Gateway, file: str | Mapping[str, Any], path: str | os.PathLike[str]) -> Steps[Path]:
-    """Save a result's file, or that of a reference, at this path. It appears there only once it is whole."""
-    reference, target = file if isinstance(file, str) else file["file"], Path(path)
+def download(gateway: Gateway, file: Outcome | Mapping[str, Any] | str, path: str | os.PathLike[str]) -> Steps[Path]:
+    """Save the file of a call, a result or a reference at this path. It appears there only once it is whole."""
+    reference, target = _reference(file), Path(path)
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder; give the path of the file to write.")
     with NamedTemporaryFile(dir=target.parent, prefix=".reach-", delete=False) as partial:
         try:
-            yield from gateway.transfer("GET", f"/v1/files/{quote(reference, safe='')}", {}, {}, sink=partial)
+            yield from gateway.transfer("GET", f"/v1/files/{reference}", {}, {}, sink=partial)
             partial.close()
             return Path(partial.name).replace(target)
         finally:
             Path(partial.name).unlink(missing_ok=True)
+
+
+def _reference(file: Any) -> str:
+    """Find the reference. Anything else may be a text file's content, which must not be sent in a URL."""
+    if isinstance(file, Outcome):
+        file = file.meta.get("file") or file.result
+    reference = file.get("file") if isinstance(file, Mapping) else file
+    if not (isinstance(reference, str) and _REFERENCE.fullmatch(reference)):
+        raise ValueError("This is no stored file. Give a reach-file-... reference, or the call that returned a file.")
+    return reference

@@ -33,3 +33,21 @@ def test_a_refusal_is_raised_and_leaves_the_path_as_it_was(connect, tmp_path):
         client.upload(huge)
 
     assert kept.read_bytes() == b"old" and set(tmp_path.iterdir()) == {kept, huge}
+
+
+def test_a_calls_file_is_saved_whether_it_came_as_bytes_or_as_text(connect, shop, tmp_path):
+    configure(capabilities=[fetch_scan()])
+    client = connect()
+    serve_scan(shop)
+    assert client.download(client.call("fetch_scan"), tmp_path / "scan.pdf").read_bytes() == SCAN
+
+    serve_scan(shop, b"name\nAnn\n", {"Content-Type": "text/csv", "Content-Disposition": "attachment; filename=a.csv"})
+    export = client.call("fetch_scan")
+    assert client.download(export, tmp_path / "rows.csv").read_bytes() == b"name\nAnn\n"
+
+    for no_file in (export.result, {"id": 1}, None):
+        with pytest.raises(ValueError, match="no stored file"):
+            client.download(no_file, tmp_path / "other")
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        client.download(export, tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"scan.pdf", "rows.csv"}
