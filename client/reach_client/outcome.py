@@ -12,7 +12,7 @@ _CAVEATS = (
     *("truncated", "omitted", "degraded", "masked", "summary", "shape", "unmatched", "select_error"),
     *("more", "headers"),
 )
-_MORE = "The service has more items than this call read. For those, call again, adding any more.next to the arguments."
+_MORE = "The service has more items than this call read. For those, call again, adding the fields of any more.next."
 _MORE_IN_A_STEP = "One of its steps read only a part of a list. If that matters, tell the user."
 _PENDING = "This has not happened yet, and may still. Say so, and do not call the tool again for it."
 _UNREPEATABLE = "It may have been carried out, or may still be. If it changes anything, do not call it again: say so."

@@ -237,7 +237,9 @@ def _file(name: str, value: Any) -> Part:
         # Many encoders break their output into lines.
         return Part(filename, base64.b64decode("".join(file["data"].split()), validate=True), content_type)
     except ValueError:
-        raise InvalidValue("is a file whose data is not valid base64") from None
+        raise InvalidValue(
+            "is not valid base64; give the file's content as that, or a stored file's reference, not a path or URL"
+        ) from None
 
 
 def _typed(file: Part, types: list[str]) -> Part:

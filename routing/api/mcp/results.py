@@ -28,7 +28,8 @@ _UNMATCHED = (
     f"To correct the select, call {OUTCOME} with the task_id."
 )
 _MORE = (
-    "The service has more items than this call read. For those, call the tool again, adding more.next to the arguments."
+    "The service has more items than this call read. For those, call the tool again, "
+    "adding the fields of more.next to its arguments."
 )
 _MORE_UNREACHABLE = (
     "The service has more items than this call read. Ask for another page or narrow the request, or say so."

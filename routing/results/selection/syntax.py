@@ -20,6 +20,8 @@ MAX_NESTING = 100
 _LITERAL = re.compile(r"`((?:\\.|[^`\\])*)`", re.DOTALL)
 _TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep"
 _EXAMPLE = "as in [?state=='open' && total > `9.5`].{id: id, who: user.name} or length(items)"
+# What other languages call length(). By spelling, count is nearest to contains.
+_MEANS_LENGTH = frozenset({"count", "len", "size"})
 
 
 def syntax_problem(expression: str) -> str:
@@ -89,7 +91,8 @@ def _check(node: Node, depth: int = 0) -> None:
 def _arguments(name: str, given: list[Node]) -> list[Node]:
     """Check a function's name and arguments, and give the expressions in those."""
     if name not in (known := ExactFunctions.FUNCTION_TABLE):
-        hint = suggestion(name, known) or f"; there are {', '.join(sorted(known))}"
+        meant = "length" if name.lower() in _MEANS_LENGTH else name
+        hint = suggestion(meant, known) or f"; there are {', '.join(sorted(known))}"
         raise SelectFailed(f"uses the unknown function {printable(name, 40)}(){hint}")
     wanted = known[name]["signature"]
     takes_more = wanted[-1].get("variadic")

@@ -72,6 +72,7 @@ def test_the_library_keeps_its_own_reading_for_its_other_users():
         ("[?price > 5]", "is not JMESPath at '5]'"),
         (".items | length", "is not JMESPath at '.items"),
         ("lenght(@)", "did you mean 'length'?"),
+        ("count(@)", "count(); did you mean 'length'?"),
         ("group_by(@, &a)", "unknown function group_by()"),
         ("length(a, b)", "2 arguments, and it takes 1"),
         ("sort_by(@, price)", "needs & before argument 2"),

@@ -175,6 +175,7 @@ def test_a_multipart_body_needs_no_file(service, call):
         *((IN_HEADER, {"v": value}, "Latin-1") for value in ("a\r\nX-Admin: 1", "a\n", "订单", "\x00")),
         (IN_HEADER, {"v": " a"}, "start or end with a space"),
         *((UPLOAD, {"v": value}, "not valid base64") for value in ("not base64!", "aGk", "é")),
+        (UPLOAD, {"v": "/home/ann/scan.pdf"}, "not a path or URL"),
         *((UPLOAD, {"v": value}, "give base64") for value in (5, {}, {"data": "", "name": "a"})),
         (UPLOAD, {"v": {"data": "aGk=", "encoding": "utf-8"}}, "give base64"),
         (UPLOAD, {"v": {"data": "", "filename": "../a"}}, "no folder"),
