@@ -120,7 +120,8 @@ def discover(author: Author, name: str, present: Document | None, adapter: str, 
     adapter = adapter or (present["adapter"] if present else "")
     if adapter not in discoverable_adapters():
         cause = f"the {printable(adapter)} adapter cannot ask a service" if adapter else f"there is no service {name}"
-        raise invalid(f"{cause}; give a file or URL, or one of {', '.join(discoverable_adapters())}")
+        adapters = ", ".join(discoverable_adapters())
+        raise invalid(f"{cause}; give a file or URL, or first register the service with one of the adapters {adapters}")
     formats.require_adapter(adapter, present)
     found, snapshot = FORMATS[adapter], current_snapshot()
     live = snapshot.services.get(name)

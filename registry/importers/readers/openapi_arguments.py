@@ -206,7 +206,8 @@ class ArgumentReader:
 
     def _file_schema(self, schema: Document) -> Document | None:
         for choice in map(self._flat, [schema, *schema.get("anyOf", ())]):
-            described = {"description": f"{choice.get('description', '')} {FILE['description']}".strip()}
+            sentences = choice.get("description", "").rstrip(". "), FILE["description"]
+            described = {"description": ". ".join(filter(None, sentences))}
             if choice.get("format") == "binary":
                 return FILE | described
             if self._flat(as_mapping(choice.get("items"))).get("format") == "binary":
