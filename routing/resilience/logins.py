@@ -12,6 +12,7 @@ from routing.resilience.probes import probe_service
 MAX_READS = 5
 
 _WHO_AM_I = re.compile(r"me|my_?self|self|who_?am_?i|user|account|profile|user_?info|current_?user|current")
+_BEFORE_WHO_AM_I = re.compile(r"api|rest|public|auth|oauth2?|oidc|users?|accounts?|latest|v?[\d.]+((alpha|beta)\d*)?")
 # Some APIs act on a GET.
 _MAY_ACT = re.compile(
     "log.?(in|out|off)|sign.?(in|out|off)|token|secret|captcha|reset|refresh|revoke|delete|remove|clear|flush|purge"
@@ -62,13 +63,15 @@ def is_refusal(error: AdapterError) -> bool:
 
 
 def _tells_who(path: str) -> bool:
-    return any(_WHO_AM_I.fullmatch(step.replace("-", "_")) for step in path_steps(path)[-1:])
+    """Every step counts, as `/close/account` ends like `/api/account`."""
+    *before, last = path_steps(path) or [""]
+    return bool(_WHO_AM_I.fullmatch(last.replace("-", "_"))) and all(map(_BEFORE_WHO_AM_I.fullmatch, before))
 
 
 def _plain_reads(capability: CapabilityEntry, service: ServiceEntry) -> list[str]:
     """List the paths at which a bare GET is this tool's whole request, if any agent could be left to make it."""
     needs_a_person = capability.requires_approval or capability.held_by_default
-    if not capability.is_read or needs_a_person or capability.input_schema.get("required"):
+    if not capability.is_read or needs_a_person or capability.cost:
         return []
     endpoints = (route.endpoint for route in capability.routes if route.service == service.name)
     paths = [
@@ -76,8 +79,12 @@ def _plain_reads(capability: CapabilityEntry, service: ServiceEntry) -> list[str
         for endpoint in endpoints
         if endpoint.get("method", "GET") == "GET" and service.adapter.only_reads(endpoint) and not endpoint.get("query")
         if "{" not in endpoint["path"] and not _MAY_ACT.search(endpoint["path"].lower())
+        if all(name.lower() == "accept" for name in endpoint.get("headers", ()))
     ]
     # Nobody has yet agreed that a draft only reads.
     if capability.state == Capability.State.DRAFT:
-        return list(filter(_tells_who, paths))
-    return paths if capability.state == Capability.State.ACTIVE else []
+        paths = list(filter(_tells_who, paths))
+    elif capability.state != Capability.State.ACTIVE:
+        return []
+    # A default, such as `dry_run: true`, may be what makes the call harmless.
+    return paths if paths and not capability.params_schema.problems({}) and not capability.converted({}) else []

@@ -60,6 +60,24 @@ def test_only_harmless_reads_are_sent(shop):
     assert [request.path for request in shop.requests] == ["/", "/me"]
 
 
+def test_a_read_is_not_sent_without_what_its_calls_carry(shop):
+    rehearsed = read("/tidy", input_schema={"type": "object", "properties": {"dry_run": {"default": True}}})
+    headed = read("/queue")
+    headed["endpoint_config"]["headers"] = {"X-Peek-Only": "true"}
+    cast.configure(capabilities=[rehearsed, headed, read("/credit_score", cost=2), read("/about")])
+
+    verdict()
+    assert [request.path for request in shop.requests] == ["/", "/about"]
+
+
+def test_a_draft_is_read_only_if_its_whole_path_asks_who_is_logged_in(shop):
+    paths = ["/close/account", "/unsubscribe/me", "/v1/deactivate/user", "/api/v2/users/me"]
+    cast.configure(capabilities=[read(path, state="draft") for path in paths])
+
+    verdict()
+    assert [request.path for request in shop.requests] == ["/", "/api/v2/users/me"]
+
+
 def test_a_refused_call_is_reported_until_the_secret_is_replaced(gateway, shop):
     shop.on("GET", "/orders/*", Answer(status=401))
     Api(gateway.url, cast.agent_key("support")).call("query_order", {"order_id": "A1"})
