@@ -116,6 +116,10 @@ class Operation:
         self.input_schema = {"type": "object", **({"required": required} if required else {}), "properties": properties}
         if params:
             self.endpoint["params"] = params
+        is_typed = "Content-Type" in self.endpoint.get("headers", ())
+        if is_typed and any(each.place == "whole_body" and not each.required for each in arguments):
+            # Or the type would be sent without its body.
+            self.endpoint["body_required"] = False
 
     def fix_header(self, name: str, value: str) -> None:
         self.endpoint.setdefault("headers", {})[name] = value

@@ -298,7 +298,7 @@ class RequestBuilder:
             _attempt_headers(attempt),
             credential.headers,
         )
-        if not content_type and "whole_body" in endpoint.places:
+        if not content_type and endpoint.body_required is False and "whole_body" in endpoint.places:
             # A fixed type names the body, which was left out.
             headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
         query = [*arguments.query, *_pairs({**endpoint.query, **credential.query})]

@@ -113,6 +113,13 @@ def test_a_parameter_can_be_the_whole_body(service, call, params, body):
     assert service.requests[0].body == body
 
 
+@pytest.mark.parametrize(("setting", "sent"), [({}, "application/x-list+json"), ({"body_required": False}, None)])
+def test_a_fixed_content_type_is_sent_without_a_body_unless_that_is_optional(service, call, setting, sent):
+    fixed = {"headers": {"Content-Type": "application/x-list+json"}, "params": {"items": {"in": "whole_body"}}}
+    call({"method": "POST", "path": "/x", **fixed, **setting}, {})
+    assert service.requests[0].headers.get("Content-Type") == sent
+
+
 def test_lists_in_a_query_are_repeated_or_joined(service, call):
     mapping = {"zone": {"in": "query", "explode": False}, "skip": {"in": "query", "name": "$skip"}}
     call({"params": mapping, "query": {"v": 2}}, {"zone": ["n", "s", "a,b"], "tag": ["x", 1], "skip": 5})
