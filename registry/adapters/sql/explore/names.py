@@ -55,6 +55,8 @@ class Source:
     name: str
     sent_as: str
     columns: list[Output]
+    # Its name as it was written.
+    spelling: str
     table: Table | None = None
     # The name under which its CTE is sent.
     cte: str = ""
@@ -108,6 +110,8 @@ class Names:
     def is_unambiguous(self, column: exp.Column) -> bool:
         """Whether a bare name is that of a column of just one table in its own SELECT, and of no alias there."""
         scope, key = self._scope_of(column), self._dialect.key(column.name)
+        if column.parent_select is not scope.expression:
+            return False  # After a query in brackets, only its output columns can be named.
         if scope not in self._name_counts:
             aliases = (node.alias for node in scope.expression.expressions if isinstance(node, exp.Alias))
             stored = (name for source in self._sources_in(scope).values() for name, _ in source.columns)
@@ -157,7 +161,8 @@ class Names:
         return self._in_scope[scope]
 
     def _source(self, node: exp.Expr, scope: Scope) -> Source:
-        source = Source(node.alias_or_name, self._new_name(node.alias_or_name), [])
+        name, identifier = node.alias_or_name, (node.args.get("alias") or node).this
+        source = Source(name, self._new_name(name), [], identifier.meta.get(TEXT, name) if identifier else name)
         if function := function_in(node):
             source.columns = self._function_columns(node, function)
         elif not isinstance(node, exp.Table):
@@ -245,10 +250,12 @@ class Names:
 
     def _qualifier(self, column: exp.Column) -> Source:
         visible = [source for scope in self._visible(column) for source in self._sources_in(scope).values()]
-        for source in visible:
-            if source.name == column.table:
-                self.columns[id(column)] = source, column.name
-                return source
+        if found := [source for source in visible if source.name == column.table]:
+            # Whether MySQL tells these apart depends on the server's settings.
+            if self._dialect.is_mysql and len({source.spelling for source in found}) > 1:
+                raise refusal(f"Two tables are called {printable(column.table)}, but for case. Give one another alias.")
+            self.columns[id(column)] = found[0], column.name
+            return found[0]
         cause = f"No table is called {printable(column.table)} at this point of the query"
         return self._refuse(cause, column.table, "tables there", [source.name for source in visible])
 

@@ -72,6 +72,8 @@ def parse_query(sql: str, dialect: str) -> exp.Expr:
     if tree is None:
         raise refusal("The query has a syntax error.")
     _restore_operators(tree)
+    for literal in tree.find_all(exp.HexString):
+        literal.meta[FIRST] = sql[literal.meta["start"] : literal.meta["end"] + 1]
     return tree
 
 

@@ -46,7 +46,8 @@ def _limit(tree: exp.Query, rows: int) -> None:
     limit = tree.args.get("limit")
     # sqlglot reads SQLite's -1 as the word ALL.
     if limit and not isinstance(count := limit.args.get("expression") or limit.args.get("count"), exp.Var):
-        if not (count and count.is_int) or any(each.args.get("with_ties") for each in limit.find_all(exp.LimitOptions)):
+        count = count or exp.Literal.number(1)  # As in FETCH FIRST ROW ONLY.
+        if not count.is_int or any(each.args.get("with_ties") for each in limit.find_all(exp.LimitOptions)):
             raise refusal("The last LIMIT must be a whole number. Put any other in a subquery.")
         rows = min(rows, count.to_py()) if count.to_py() >= 0 else rows
     tree.set("limit", exp.Limit(expression=exp.Literal.number(rows)))

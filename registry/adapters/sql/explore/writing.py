@@ -124,6 +124,7 @@ _FORMS: dict[type, str] = {
     exp.Slice: "{this}|:|{expression}",
     **dict.fromkeys(_OPERATORS, "{this} {operator} {expression}|{typed:0}|{safe:0}"),
     **dict.fromkeys(_MATCHES, "{this} {operator} {expression}|{negate:0}"),
+    exp.MatchAgainst: "{expressions} @@ {this}",
     exp.Not: "{word} {this}",
     exp.Neg: "- {this}",
     exp.Pos: "+ {this}",
@@ -210,6 +211,12 @@ def _is_type(node: exp.Expr) -> bool:
 def _comparable(table: Table) -> list[str]:
     """List the columns that can be sorted and grouped by."""
     return [column.name for column in table.columns if not _INCOMPARABLE.fullmatch(column.type)]
+
+
+def _grouping_terms(terms: list[exp.Expr]) -> Iterator[exp.Expr]:
+    for term in terms:
+        is_list = isinstance(term, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple)
+        yield from _grouping_terms(term.expressions) if is_list else [term]
 
 
 def _spoken(name: str) -> str:
@@ -347,19 +354,26 @@ class Writer:
         if not (self._dialect.is_postgres and isinstance(select := group.parent, exp.Select)):
             return
         grouped: dict[Source, set[str]] = {}
-        for term in (each.unnest() for each in group.expressions):
-            source, name = self._names.columns.get(id(term), (None, ""))
-            if term.is_int and 0 < term.to_py() <= len(select.selects):
-                term = select.selects[term.to_py() - 1]
-            elif name and not source:
-                term = next((each for each in select.selects if each.alias == name), term)
-            source, name = self._names.columns.get(id(term.unalias()), (None, ""))
+        for source, name in (self._grouped_column(term, select) for term in group.expressions):
             if source:
                 grouped.setdefault(source, set()).add(name)
+        # A column of a ROLLUP or its like must stay null in the subtotals.
+        listed = {self._grouped_column(term, select) for term in _grouping_terms(group.expressions)}
         for source, names in grouped.items():
             if source.table and source.table.primary_key and names.issuperset(source.table.primary_key):
-                others = (name for name in _comparable(source.table) if name in source.used and name not in names)
-                yield from (f"{self._quote(source.sent_as)}.{self._quote(name)}" for name in others)
+                for name in _comparable(source.table):
+                    if name in source.used and (source, name) not in listed:
+                        yield f"{self._quote(source.sent_as)}.{self._quote(name)}"
+
+    def _grouped_column(self, term: exp.Expr, select: exp.Select) -> tuple[Source | None, str]:
+        """Find the column that a term of GROUP BY names, also by its position or alias."""
+        term = term.unnest()
+        source, name = self._names.columns.get(id(term), (None, ""))
+        if term.is_int and 0 < term.to_py() <= len(select.selects):
+            term = select.selects[term.to_py() - 1]
+        elif name and not source:
+            term = next((each for each in select.selects if each.alias == name), term)
+        return self._names.columns.get(id(term.unalias()), (None, ""))
 
     def _ordered(self, node: exp.Ordered) -> str:
         first = bool(node.args.get("nulls_first"))
@@ -403,12 +417,17 @@ class Writer:
             raise refusal("Text may not hold a NUL character.")
         return "'" + node.name.replace("'", "''") + "'"
 
-    _rawstring = _bytestring = _national = _text
+    _rawstring = _bytestring = _text
+
+    def _national(self, node: exp.National) -> str:
+        # On PostgreSQL it has a type of its own, which ignores trailing spaces.
+        return ("N" if self._dialect.is_postgres else "") + self._text(node)
 
     def _hexstring(self, node: exp.HexString) -> str:
         if not re.fullmatch(r"[0-9A-Fa-f]*", node.name):
             raise refusal(f"{printable(node.name)} is not hexadecimal.")
-        return f"X'{node.name}'"
+        # To MariaDB, 0x31 can be the number 49, and X'31' is the text 1.
+        return f"0x{node.name}" if node.meta.get(FIRST, "").startswith("0") else f"X'{node.name}'"
 
     def _boolean(self, node: exp.Boolean) -> str:
         return "TRUE" if node.this else "FALSE"

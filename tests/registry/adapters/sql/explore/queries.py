@@ -104,6 +104,9 @@ SELECT extract(epoch FROM placed) AS e, extract(dow FROM placed) AS d, extract('
   extract(week FROM placed) AS w, extract(second FROM placed) AS s, extract(doy FROM placed) AS y FROM orders
 SELECT name, count(*) FROM staff WHERE id <> ALL (ARRAY[1]) AND name NOT SIMILAR TO 'B%' GROUP BY (id) ORDER BY 1
 SELECT a, b FROM staff AS s(a, b) ORDER BY a
+SELECT s.id, s.name, s.dept, count(*) FROM staff s GROUP BY s.id, ROLLUP (s.name) ORDER BY 1, 2
+SELECT id, name AS who, dept, hired FROM staff GROUP BY id, GROUPING SETS ((who, 3), (who), ()) ORDER BY 1, 2, 3
+SELECT id, N'a ' = 'a' AS padded FROM orders WHERE to_tsvector(status || ' up') @@ to_tsquery('paid') ORDER BY id
 SELECT json_agg(json_build_object('n', name) ORDER BY id), timestamp with time zone '2026-01-01 00:00+02' AS t
   FROM staff
 """,
@@ -131,6 +134,8 @@ SELECT 'a''b\\c\n\%' AS s, 'word', CONCAT(name, ' ', id) AS c, SUBSTRING(name, -
 SELECT name FROM staff WHERE BINARY name = 'ann' OR name LIKE 'b\_%' OR name COLLATE utf8mb4_bin = 'Dee'
 (SELECT id FROM staff ORDER BY id LIMIT 1) UNION ALL (SELECT id FROM orders ORDER BY id DESC LIMIT 1) ORDER BY id
 SELECT name FROM staff JOIN badges ORDER BY name
+SELECT 0x31 + 0 AS n, id & 0xA AS flags, 0x41 AS a, X'41' AS b FROM staff ORDER BY id
+(SELECT id FROM staff ORDER BY id LIMIT 2) ORDER BY id DESC
 SELECT count(DISTINCT staff_id, status) AS n FROM orders WHERE total > ANY (SELECT id FROM staff)
 """,
     "sqlite": r"""

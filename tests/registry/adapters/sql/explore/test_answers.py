@@ -78,6 +78,15 @@ def test_an_index_that_mysql_has_switched_off_is_not_named_to_it(company_on):
     assert company.query("SELECT * FROM cars", tables={"cars": ["id"]}) == []
 
 
+def test_mysql_is_not_left_to_guess_between_aliases_that_differ_in_case(company_on):
+    sql = "SELECT s.id FROM staff s WHERE EXISTS (SELECT 1 FROM orders S WHERE S.staff_id = s.id)"
+    assert "Give one another alias" in refusal(company_on("mysql"), sql).message
+
+
+def test_a_fetch_without_a_count_gives_one_row(company):
+    assert company.query("SELECT id FROM staff ORDER BY id FETCH FIRST ROW ONLY") == [{"id": 1}]
+
+
 def test_describe_lists_only_what_is_open(company):
     described = company.describe(TABLES | {"gone": "*", "badges": ["label", "colour"]})
     tables = {table["name"]: table["columns"] for table in described["tables"]}
