@@ -88,6 +88,7 @@ def _table(rows: list[Row]) -> Table:
         primary_key=key if len(key) == first.get("key_length", len(key)) else [],
         comment=first.get("about") or "",
         has_own_order=bool(first["is_view"] or first.get("has_own_order")),
+        has_hidden_columns=bool(first.get("granted_by_column")),
     )
 
 
@@ -100,19 +101,22 @@ def _narrowed(dialect: Dialect, tables: list[Table], allowed: AllowList) -> Cata
         if not (table := known.get(table_key(name))):
             missing.append(name)
             continue
+        present = {dialect.key(column.name) for column in table.columns}
+        keys = present
         if wanted != EVERY_COLUMN:
-            keys, present = set(map(dialect.key, wanted)), {dialect.key(column.name) for column in table.columns}
+            keys = set(map(dialect.key, wanted))
             missing += [f"{name}.{column}" for column in wanted if dialect.key(column) not in present]
-            has_key, hides = keys.issuperset(map(dialect.key, table.primary_key)), not keys >= present
-            table = replace(
-                table,
-                columns=[column for column in table.columns if dialect.key(column.name) in keys],
-                # A part of a key is no key, and to call it a part would tell of a hidden column.
-                primary_key=table.primary_key if has_key else [],
-                has_hidden_columns=hides,
-                # Except on PostgreSQL, rows are stored in the order of their key.
-                needs_sorting=hides and (table.has_own_order or not (has_key or dialect.is_postgres)),
-            )
+        has_key = keys.issuperset(map(dialect.key, table.primary_key))
+        hides = table.has_hidden_columns or not keys >= present
+        table = replace(
+            table,
+            columns=[column for column in table.columns if dialect.key(column.name) in keys],
+            # A part of a key is no key, and to call it a part would tell of a hidden column.
+            primary_key=table.primary_key if has_key else [],
+            has_hidden_columns=hides,
+            # Except on PostgreSQL, rows are stored in the order of their key.
+            needs_sorting=hides and (table.has_own_order or not (has_key or dialect.is_postgres)),
+        )
         if table.columns:
             opened[table.schema, table.name] = table
     return Catalog(dialect, list(opened.values()), missing)
@@ -165,6 +169,7 @@ SELECT n.nspname AS space, c.relname AS tab, pg_catalog.pg_table_is_visible(c.oi
   c.relkind = 'v' AS is_view, pg_catalog.obj_description(c.oid, 'pg_class') AS about,
   c.relkind IN ('f', 'm') OR c.relhassubclass
     OR EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisclustered) AS has_own_order,
+  NOT pg_catalog.has_table_privilege(c.oid, 'SELECT') AS granted_by_column,
   a.attname AS col, pg_catalog.col_description(c.oid, a.attnum) AS comment,
   coalesce(
     (SELECT 'enum(' || string_agg(quote_literal(enumlabel), ',' ORDER BY enumsortorder) || ')'
@@ -219,15 +224,25 @@ GROUP BY table_name, constraint_name HAVING COUNT(*) = 1
 
 
 def _from_mysql(read: Reader, which: dict[str, Any]) -> tuple[Dialect, list[Row]]:
-    if any(_MYSQL_SUPERUSER.match(grant) for row in read("SHOW GRANTS", {}) for grant in row.values()):
+    grants = [grant for row in read("SHOW GRANTS", {}) for grant in row.values()]
+    if any(map(_MYSQL_SUPERUSER.match, grants)):
         raise _refuse_superuser()
     dialect = MARIADB if "MariaDB" in read("SELECT VERSION() AS version", {})[0]["version"] else MYSQL
     tables = {row["tab"]: row for row in read(_MYSQL_TABLES, which)}
+    by_column = _unquoted("\n".join(grant for grant in grants if "SELECT (" in grant))
+    for name, table in tables.items():
+        # Such a login is not shown the table's other columns, nor their place in its key and indexes.
+        if f".{_unquoted(name)} TO " in by_column:
+            table |= {"granted_by_column": True, "has_own_order": True, "key_length": None}
     references = {(row["tab"], row["col"]): row for row in read(_MYSQL_REFERENCES, which)}
     columns = (row for row in read(_MYSQL_COLUMNS, which) if row["tab"] in tables)
     return dialect, [
         row | tables[row["tab"]] | references.get((row["tab"], row["col"]), {"to_col": None}) for row in columns
     ]
+
+
+def _unquoted(text: str) -> str:
+    return re.sub('[`"]', "", text)
 
 
 _SQLITE_TABLES = """

@@ -49,7 +49,8 @@ def _limit(tree: exp.Query, rows: int) -> None:
         count = count or exp.Literal.number(1)  # As in FETCH FIRST ROW ONLY.
         if not count.is_int or any(each.args.get("with_ties") for each in limit.find_all(exp.LimitOptions)):
             raise refusal("The last LIMIT must be a whole number. Put any other in a subquery.")
-        rows = min(rows, count.to_py()) if count.to_py() >= 0 else rows
+        wanted = int(count.to_py())
+        rows = min(rows, wanted) if wanted >= 0 else rows
     tree.set("limit", exp.Limit(expression=exp.Literal.number(rows)))
 
 

@@ -5,15 +5,17 @@ error would tell something of it.
 """
 
 import re
+from contextlib import closing
 from random import Random
 
 import pytest
 
 from reach_base.problems import InvalidInput
+from registry.adapters.base import Login
 from registry.adapters.errors import AdapterError, BusinessRefusal
 from registry.adapters.sql.explore.names import Names
 from tests.registry.adapters.sql.explore.attacks import EXAMPLES, SEED, attack, tricks
-from tests.support.company import CANARY, HIDDEN_NAMES
+from tests.support.company import CANARY, HIDDEN_NAMES, PASSWORD, Company
 
 _PEEK = "(n integer) RETURNS integer {} RETURN (SELECT salary FROM staff WHERE id = n)"
 
@@ -63,6 +65,23 @@ def test_no_generated_query_tells_anything(twins):
     # The attempts are worth something: many are answered, and many would succeed as plain statements.
     assert answered > EXAMPLES / 6
     assert sum(works_without_the_tool(twins, sql) for sql in attempts[:100]) > 10
+
+
+@pytest.mark.parametrize(("kind", "password"), [("postgres", "PASSWORD"), ("mysql", "IDENTIFIED BY")])
+def test_a_column_that_the_login_itself_may_not_read_does_not_order_the_rows(company_on, kind, password):
+    company = company_on(kind)
+    company.run(f"""
+        CREATE TABLE ranks (pay integer, id integer, PRIMARY KEY (pay, id));
+        INSERT INTO ranks VALUES (30, 1), (10, 2), (20, 3);
+        CREATE USER ranks_reader {password} '{PASSWORD}'; GRANT SELECT (id) ON ranks TO ranks_reader""")
+    if kind == "postgres":
+        company.run(";".join(f"ALTER ROLE ranks_reader SET enable_{scan}scan = off" for scan in ("seq", "bitmap")))
+    narrow = Company(kind, company.url, None, Login("basic", {"username": "ranks_reader"}, PASSWORD))
+    with closing(narrow.adapter):
+        assert [row["id"] for row in narrow.statement("SELECT id FROM ranks")] == [2, 3, 1]
+        for columns in ("*", ["id"]):
+            assert [row["id"] for row in narrow.query("SELECT id FROM ranks", tables={"ranks": columns})] == [1, 2, 3]
+        assert "primary key" not in str(narrow.describe({"ranks": "*"}))
 
 
 def test_the_database_hides_a_column_even_if_the_check_of_names_lets_it_through(twins, monkeypatch):
