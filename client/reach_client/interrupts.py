@@ -13,13 +13,17 @@ def pause_if_held(outcome: Outcome, config: Mapping[str, Any]) -> None:
     Resuming runs the tool again, so the call must have a request id that is the same each time. Only the gateway says
     whether it was approved: the value that the graph is resumed with means nothing.
     """
-    settings = config.get("configurable", {})
     held = outcome.status == "awaiting_approval"
-    if not (settings.get("__pregel_checkpointer") and (held or "approval" in outcome.meta)):
+    if not (held or "approval" in outcome.meta):
         return
+    from langgraph.constants import CONFIG_KEY_CHECKPOINTER
     from langgraph.errors import GraphInterrupt
     from langgraph.types import Interrupt, interrupt
 
+    # A thread id would not tell: a graph may be given one and have no checkpointer.
+    settings = config["configurable"]
+    if not settings.get(CONFIG_KEY_CHECKPOINTER):
+        return
     waiting = {"task_id": outcome.task_id, "tool_name": outcome.meta["tool_name"], **outcome.meta.get("approval", {})}
     if held:
         # Not `interrupt`, which would return if the graph was resumed too early.

@@ -124,7 +124,7 @@ class CallRequest:
     client_left: Callable[[], bool] | None = None
     # Whether a model chose to make it, which cannot tell a repeat from a new call by a request id.
     from_model: bool = False
-    # Whether it came through the MCP tool for reads or that for writes, which stand for all the others.
+    # Whether it came through the MCP tool for reads, writes or links, each of which stands for many others.
     relayed: bool = False
     # Whether its client can time out without closing anything, so that a reply which is sent may still go unread.
     times_out_unseen: bool = False

@@ -276,8 +276,10 @@ def test_a_model_reads_on_in_a_cut_result_or_selects_from_it(reach, shop):
 def test_tools_on_demand_refuse_the_wrong_kind_and_bad_arguments_and_reach_nothing(reach, shop):
     tools = {tool.name: tool for tool in langchain_tools(reach, on_demand=True)}
     assert list(tools) == ["reach_search_tools", "reach_read_tool", "reach_write_tool", "reach_get_outcome"]
+    refund = {"id": "pay", "capability": "refund_order", "params": cast.REFUND}
     for name, arguments, code in [
         ("reach_read_tool", {"name": "refund_order", "arguments": cast.REFUND}, "not_a_read"),
+        ("reach_read_tool", {"name": "(plan)", "arguments": {"steps": [refund]}}, "not_a_read"),
         ("reach_write_tool", {"name": "query_order", "arguments": cast.ORDER}, "not_a_write"),
         ("reach_read_tool", {"name": "refund_order", "only": "write"}, "malformed_request"),
         ("reach_read_tool", {"name": "query_order", "arguments": "A1"}, "malformed_request"),

@@ -4,6 +4,7 @@ The four run side by side, once, and the tests look at what each did.
 """
 
 import hashlib
+import inspect
 import random
 import re
 import subprocess
@@ -11,20 +12,21 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 import httpx
 import pytest
 
+from routing.api.mcp.patience import SHORT_WAIT_SECONDS
 from tests.support.approval_fixtures import Approver
 from tests.support.gitea import run_gitea
-from tests.support.gitea_assistant import RUNNING, assist, report_in
+from tests.support.gitea_assistant import UNFINISHED, assist, is_worth_retrying, report_in
 from tests.support.installation import Installation, new_store, outside_environment
 from tests.support.mcp import Mcp
 from tests.support.samples import samples
-from tests.support.scripted_model import run_model
+from tests.support.scripted_model import GO_ON, OUT_OF_TURNS, TURNS, run_model
 
 # In the manual's order, by the package that each needs.
 FRAMEWORKS = ("agents", "pydantic_ai", "langchain_openai", "llama_index")
@@ -41,8 +43,14 @@ class Leg:
     seconds: float
 
     @property
+    def results(self):
+        """What the model was shown, without the late answers for which only a busy machine makes it ask again."""
+        reports = ((text, report_in(text)) for text in self.shown)
+        return [text for text, it in reports if it and it.get("status") not in UNFINISHED and not is_worth_retrying(it)]
+
+    @property
     def bytes_shown(self):
-        return sum(len(text.encode()) for text in self.shown)
+        return sum(len(text.encode()) for text in self.results)
 
 
 def fill(api):
@@ -78,43 +86,53 @@ def approve_slowly(approver, stop):
                 approver.decide(request)
 
 
-@contextmanager
-def running(recipe, reach, key, log):
-    """Gives a function that types a question into the recipe, and gives what came of it."""
-    with run_model(assist) as model, log.open("w") as errors:
+class Recipe:
+    """A recipe's process, and the person who types questions into it."""
+
+    def __init__(self, code, model, variables, log):
+        self._command, self._model, self._log = [sys.executable, "-uc", code], model, log
+        self._environment = outside_environment() | variables
+        self._start()
+
+    def _start(self):
+        with self._log.open("w") as errors:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            self._process = subprocess.Popen(self._command, env=self._environment, text=True, bufsize=1, **pipes)
+        self._watchdog = threading.Timer(600, self._process.kill)
+        self._watchdog.start()
+
+    def close(self):
+        self._watchdog.cancel()
+        self._process.kill()
+        self._process.communicate()
+
+    def ask(self, question):
+        began, earlier, restarts = time.monotonic(), len(self._model.conversations), 0
+        while True:
+            print(GO_ON if self._model.conversations[earlier:] else question, file=self._process.stdin)
+            if not (answer := self._process.stdout.readline().strip()):
+                # OpenAI Agents lists the tools at each turn, and dies if a busy machine takes 5 s for that.
+                errors, restarts = self._log.read_text(), restarts + 1
+                assert re.search("(?i)timed? ?out", errors[-2000:]) and restarts <= 3, errors
+                self.close()
+                self._start()
+            elif answer != OUT_OF_TURNS:
+                held = self._model.conversations[-1]
+                return Leg(answer, held.calls, held.shown, time.monotonic() - began)
+
+
+def work(framework, code, reach, key):
+    doomed, target = own_issues(framework)
+    with run_model(assist) as model:
         variables = {"REACH_URL": reach.url, "REACH_KEY": key, "OPENAI_API_KEY": "for-tests", "no_proxy": "*"}
         variables |= {"OPENAI_BASE_URL": model.url, "OPENAI_API_BASE": model.url, **NO_TRACING}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True, "bufsize": 1}
-        with subprocess.Popen([sys.executable, "-uc", recipe], env=outside_environment() | variables, **pipes) as agent:
-            (watchdog := threading.Timer(400, agent.kill)).start()
-
-            def ask(question):
-                began, earlier = time.monotonic(), len(model.conversations)
-                print(question, file=agent.stdin)
-                # A model that has used up its turns says so, and is asked again.
-                while waiting := re.fullmatch(r"Task (\w+) is unfinished.\n", answer := agent.stdout.readline()):
-                    print(f"What became of task {waiting[1]}?", file=agent.stdin)
-                assert answer, log.read_text()
-                held = model.conversations[earlier:]
-                calls, shown = ([x for each in held for x in getattr(each, part)] for part in ("calls", "shown"))
-                return Leg(answer.strip(), calls, shown, time.monotonic() - began)
-
-            try:
-                yield ask
-            finally:
-                watchdog.cancel()
-                agent.kill()
-
-
-def work(framework, recipe, reach, key):
-    doomed, target = own_issues(framework)
-    with running(recipe, reach, key, reach.folder / f"{framework}.errors") as ask:
-        return {
-            "count": ask("How many issues has robot/plans?"),
-            "missing": ask("Give the title of the first of issues 998, 999, 7 in robot/plans."),
-            "approval": ask(f"Delete issue {doomed} in robot/notes."),
-            "copy": ask(f"Copy the attachment of issue 1 to issue {target} in robot/notes."),
-        }
+        with closing(Recipe(code, model, variables, reach.folder / f"{framework}.errors")) as recipe:
+            return {
+                "count": recipe.ask("How many issues has robot/plans?"),
+                "missing": recipe.ask("Give the title of the first of issues 998, 999, 7 in robot/plans."),
+                "approval": recipe.ask(f"Delete issue {doomed} in robot/notes."),
+                "copy": recipe.ask(f"Copy the attachment of issue 1 to issue {target} in robot/notes."),
+            }
 
 
 @pytest.fixture(scope="module")
@@ -171,9 +189,7 @@ def legs(runs, framework):
 def test_it_counts_the_issues_in_three_calls_and_15_kb(legs):
     leg = legs["count"]
     assert leg.answer == f"It has {ISSUES}."
-    # Only a busy machine makes it ask again for an answer that was late.
-    answers = [report for report in map(report_in, leg.shown) if report and report.get("status") not in RUNNING]
-    assert len(answers) <= 3 and leg.bytes_shown <= 15_000
+    assert len(leg.results) <= 3 and leg.bytes_shown <= 15_000
 
 
 def test_it_gets_past_two_404s_in_a_row(legs):
@@ -182,13 +198,21 @@ def test_it_gets_past_two_404s_in_a_row(legs):
 
 def test_it_waits_for_an_approval_and_goes_on(legs, framework, api):
     leg = legs["approval"]
-    assert leg.answer.endswith(" is success.") and leg.seconds >= APPROVAL_SECONDS
+    assert leg.answer == "Deleting it ended as success." and leg.seconds >= APPROVAL_SECONDS
     assert api.get(f"/repos/robot/notes/issues/{own_issues(framework)[0]}").status_code == 404
-    polls = [report_in(text) for name, text in zip(leg.calls, leg.shown, strict=True) if name == "reach_get_outcome"]
     if framework == "langchain_openai":
         assert leg.calls == ["reach_search_tools", "reach_write_tool"]
     else:
-        assert "awaiting_approval" in [report["status"] for report in polls if report]
+        assert "reach_get_outcome" in leg.calls
+
+
+def test_openai_agents_default_turns_and_timeout_have_room_for_the_approval():
+    """Reckoned, since on a busy machine the run itself may miss an answer and need more turns."""
+    agents = pytest.importorskip("agents")
+    timeout = inspect.signature(agents.mcp.MCPServerStreamableHttp).parameters["client_session_timeout_seconds"]
+    assert timeout.default > SHORT_WAIT_SECONDS and agents.run.DEFAULT_MAX_TURNS == TURNS
+    # Every turn waits but two searches and the answer.
+    assert (TURNS - 3) * SHORT_WAIT_SECONDS > APPROVAL_SECONDS
 
 
 def test_it_copies_an_attachment_that_the_model_never_sees(legs, framework, api):

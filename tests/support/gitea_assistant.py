@@ -4,10 +4,7 @@ import ast
 import json
 import re
 
-RUNNING = ("queued", "running", "retrying")
-UNFINISHED = ("awaiting_approval", *RUNNING)
-# With a search, the call and the answer, that makes the ten turns which OpenAI Agents allows.
-MOST_POLLS = 7
+UNFINISHED = ("awaiting_approval", "queued", "running", "retrying")
 _PLACE = r"(?P<owner>\w+)/(?P<repo>\w+)"
 
 
@@ -16,7 +13,6 @@ def assist(question):
         rf"How many issues has {_PLACE}\?": _count,
         rf"Give the title of the first of issues (?P<numbers>[\d, ]+) in {_PLACE}\.": _first_title,
         rf"Delete issue (?P<number>\d+) in {_PLACE}\.": _delete,
-        r"What became of task (?P<task_id>\w+)\?": _follow,
         rf"Copy the attachment of issue (?P<source>\d+) to issue (?P<target>\d+) in {_PLACE}\.": _copy,
     }.items():
         if asked := re.fullmatch(pattern, question):
@@ -52,21 +48,12 @@ def _first_title(numbers, **repo):
 def _delete(number, **repo):
     (tool,) = yield from _find("delete an issue", "Delete an issue")
     report = yield from _call(tool, repo | {"index": int(number)})
-    return (yield from _follow(report["task_id"], report))
-
-
-def _follow(task_id, report=None):
-    for _ in range(MOST_POLLS):
-        if report and report["status"] not in UNFINISHED:
-            break
-        report = report_in((yield "reach_get_outcome", {"task_id": task_id})) or report
-    status = report["status"] if report else "running"
-    return f"Task {task_id} is {'unfinished' if status in UNFINISHED else status}."
+    return f"Deleting it ended as {report['status']}."
 
 
 def _copy(source, target, **repo):
     wanted = "List issue's attachments", "Download the file.* an issue attachment.*", "Create an issue attachment"
-    listing, download, upload = yield from _find("list, download or create an issue attachment", *wanted, limit=12)
+    listing, download, upload = yield from _find("list, download or create an issue attachment", *wanted)
     issue = repo | {"index": int(source)}
     (found,) = (yield from _call(listing, issue))["result"]
     file = (yield from _call(download, issue | {"attachment_id": found["id"]}))["result"]
@@ -74,23 +61,37 @@ def _copy(source, target, **repo):
     return f"Copied {made['name']}, of {made['size']} bytes."
 
 
-def _find(words, *descriptions, limit=6):
-    """Search once, and pick the tool that each description fits."""
-    found = (yield from _answered("reach_search_tools", {"query": words, "limit": limit}))["result"]
-    return [next(tool for tool in found if re.fullmatch(each, tool["description"])) for each in descriptions]
+def _find(words, *descriptions):
+    """Search, and pick the tool that each description fits."""
+    found = (yield from _answered("reach_search_tools", {"query": words}))["result"]
+    picked = []
+    for each in descriptions:
+        tool = next(tool for tool in found if re.fullmatch(each, tool["description"]))
+        if "inputSchema" not in tool:
+            tool = (yield from _answered("reach_search_tools", {"query": tool["name"]}))["result"][0]
+        picked.append(tool)
+    return picked
 
 
 def _call(tool, arguments, **more):
+    """Call a tool, and follow the call to its end."""
     schema, reads = tool["inputSchema"], tool["annotations"]["readOnlyHint"]
     assert set(schema["required"]) <= arguments.keys() <= schema["properties"].keys()
     through = "reach_read_tool" if reads else "reach_write_tool"
-    report = yield from _answered(through, {"name": tool["name"], "arguments": arguments, **more})
-    # On a busy machine the first try went through unseen, or the call is not over yet.
-    if report.get("error", {}).get("code") == "duplicate_write":
-        report = yield from _answered("reach_get_outcome", {"task_id": report["error"]["task_id"], "wait_seconds": 0})
-    while report["status"] in RUNNING:
-        report = yield from _answered("reach_get_outcome", {"task_id": report["task_id"], **more})
-    return report
+    while True:
+        report = yield from _answered(through, {"name": tool["name"], "arguments": arguments, **more})
+        # On a busy machine the first try went through unseen.
+        if report.get("error", {}).get("code") == "duplicate_write":
+            report = yield from _answered("reach_get_outcome", {"task_id": report["error"]["task_id"], **more})
+        while report["status"] in UNFINISHED:
+            report = yield from _answered("reach_get_outcome", {"task_id": report["task_id"], **more})
+        if not is_worth_retrying(report):
+            return report
+
+
+def is_worth_retrying(report):
+    """As a read is that ran out of time."""
+    return bool(report.get("error", {}).get("retryable"))
 
 
 def _answered(name, arguments):

@@ -1,7 +1,8 @@
 """A scripted model behind OpenAI's two APIs, which frameworks reach as they would a real one.
 
 A script is a generator for one question. It yields a tool's name and arguments, is sent the text that the framework
-shows of the result, and returns its answer.
+shows of the result, and returns its answer. A framework may end a run before that, as on a busy machine. The model
+then carries on when it is told `GO_ON`, with the call whose result it has not been shown.
 """
 
 import json
@@ -11,6 +12,10 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 from tests.support.http_service import Answer, run_http_service
+
+GO_ON, OUT_OF_TURNS = "Go on.", "I have used up my turns."
+# The fewest that any framework allows a question, which are OpenAI Agents'.
+TURNS = 10
 
 
 @dataclass
@@ -25,7 +30,7 @@ class Conversation:
 class ScriptedModel:
     def __init__(self, script):
         self.url, self.conversations = "", []
-        self._script, self._running = script, None
+        self._script, self._running, self._step, self._turns = script, None, None, 0
 
     def chat(self, request):
         body = request.json()
@@ -57,20 +62,30 @@ class ScriptedModel:
         return Answer(json=done | {"created_at": 1, "model": body["model"], "output": [item | done]})
 
     def _next(self, is_question, text, offered):
-        if is_question:
+        self._turns = 1 if is_question else self._turns + 1
+        if not is_question:
+            self.conversations[-1].calls.append(self._step[0])
+            self.conversations[-1].shown.append(text)
+            self._step = self._advance(text)
+        elif text.strip() != GO_ON:
             self.conversations.append(Conversation(text.strip()))
             self._running = self._script(text.strip())
-        else:
-            self.conversations[-1].shown.append(text)
+            self._step = self._advance(None)
+        if isinstance(self._step, str):
+            return self._step
+        name, arguments = self._step
+        if name not in offered:
+            return f"{name} is not among {offered}"
+        return OUT_OF_TURNS if self._turns == TURNS else {"name": name, "arguments": json.dumps(arguments)}
+
+    def _advance(self, shown):
+        """Give the script's next call, or its answer."""
         try:
-            name, arguments = self._running.send(None if is_question else text)
-            assert name in offered, f"{name} is not among {offered}"
+            return self._running.send(shown)
         except StopIteration as end:
             return end.value
         except Exception:
-            return f"The script failed: {traceback.format_exc()!r}, after {text[:3000]!r}"
-        self.conversations[-1].calls.append(name)
-        return {"name": name, "arguments": json.dumps(arguments)}
+            return f"The script failed: {traceback.format_exc()!r}, after {str(shown)[:3000]!r}"
 
 
 def _text(content):

@@ -8,7 +8,7 @@ from django.db import Error as DatabaseError
 from reach_base.deadline import Deadline
 from reach_base.event_loop import inline_or_thread
 from registry.snapshot.capabilities import READ_RESOURCE
-from routing.api.mcp import own_tools, tasks
+from routing.api.mcp import own_tools, patience, tasks
 from routing.api.mcp.exchange import Exchange, Json, call_request
 from routing.api.mcp.listing import search_report
 from routing.api.mcp.resources import with_links
@@ -18,13 +18,8 @@ from routing.calls.envelope import Envelope, call_envelope
 from routing.calls.errors import Refusal
 from routing.calls.models import Call, load_call
 from routing.calls.paging import result_page
-from routing.calls.states import UNFINISHED
-
-# A call that takes longer is answered as running, with its task_id. LlamaIndex gives up at 30 s, and others at 60.
-PATIENCE_SECONDS = 25
-# How long the read, write and outcome tools wait. OpenAI Agents gives up at 5 s, and by default allows a model ten
-# turns, so each must count. A client that asks to hear of progress is ready for more.
-SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 4.5, 20
+from routing.calls.request import CallRequest
+from routing.calls.states import UNFINISHED, Status
 
 # A model cannot send a request_id, so its repeat would be a second write.
 _UNREPEATABLE = {
@@ -38,7 +33,7 @@ async def call_tool(exchange: Exchange) -> Json:
     params = exchange.message["params"]
     result = await _serve(exchange, params["name"], params.get("arguments") or {})
     result = await inline_or_thread(with_links, exchange, result)
-    return unflagged(result) if own_tools.CALLING.get(params["name"]) else result
+    return unflagged(result) if params["name"] in own_tools.RELAYS else result
 
 
 async def _serve(exchange: Exchange, name: str, arguments: Json) -> Json:
@@ -72,13 +67,15 @@ def _may_write(exchange: Exchange, name: str, arguments: Json) -> bool:
 
 async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str = "", **from_tool: str | None) -> Json:
     request = await exchange.do_quickly(partial(call_request, exchange, name, arguments, repeat_of, **from_tool))
-    # A tool that is called by its own name may have a program behind it, which would rather wait than poll.
-    patience = _usual_wait(exchange) if request.relayed else PATIENCE_SECONDS
-    answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request, patience))
+    with patience.call_wait(exchange) as seconds:
+        deadline = Deadline.after(seconds)
+        answer = await exchange.recording(gate.asubmit(exchange.snapshot, exchange.caller, request, seconds))
+        if answer.wait_seconds and answer.envelope["status"] in UNFINISHED:
+            await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds, until_held=True)
+        elif answer.envelope["status"] == Status.AWAITING_APPROVAL and _has_few_turns(exchange, request):
+            await exchange.waiters.wait(answer.envelope["task_id"], deadline.remaining())
     if answer.envelope["status"] not in UNFINISHED:
         return await exchange.do_quickly(_result, exchange, answer.envelope)
-    if answer.wait_seconds:
-        await exchange.waiters.wait(answer.envelope["task_id"], answer.wait_seconds, until_held=True)
     # The call was accepted, so even without a database the reply must not look like a refusal.
     with suppress(DatabaseError):
         if call := await load_call(answer.envelope["task_id"]):
@@ -86,8 +83,10 @@ async def _call(exchange: Exchange, name: str, arguments: Json, repeat_of: str =
     return await exchange.do_quickly(_result, exchange, answer.envelope)
 
 
-def _usual_wait(exchange: Exchange) -> float:
-    return SHORT_WAIT_SECONDS if exchange.progress_token is None else LONG_WAIT_SECONDS
+def _has_few_turns(exchange: Exchange, request: CallRequest) -> bool:
+    """Say whether the model waits for an approval in short waits, a turn each, so that this one should count too."""
+    in_short_waits = exchange.progress_token is None and not tasks.declared(exchange)
+    return request.relayed and in_short_waits and not request.background
 
 
 def _latest(exchange: Exchange, call: Call) -> Json:
@@ -111,7 +110,7 @@ def _result(exchange: Exchange, envelope: Envelope) -> Json:
 async def _outcome(exchange: Exchange, arguments: Json) -> Json:
     """Serve the tool that fetches an earlier call's outcome, waiting for it if asked to."""
     task_id, cursor = arguments["task_id"], arguments.get("cursor") or None
-    deadline = Deadline.after(float(arguments.get("wait_seconds", _usual_wait(exchange))))
+    deadline = Deadline.after(float(arguments.get("wait_seconds", patience.own_tool_wait(exchange))))
 
     def look() -> Json:
         page = exchange.telling(result_page(exchange.caller, task_id, cursor, arguments.get("select")))

@@ -9,6 +9,7 @@ from django.db import Error as DatabaseError
 
 from reach_base.event_loop import Args, in_thread, inline_or_thread
 from registry.snapshot import Snapshot, acurrent_snapshot
+from registry.snapshot.capabilities import READ_RESOURCE
 from routing.api.http import CLIENT_LEFT, bearer_in, with_headers
 from routing.api.waiting import Waiters
 from routing.calls import history
@@ -131,7 +132,7 @@ def call_request(
         "HTTP_X_TRACE_ID": exchange.headers.get("x-trace-id", ""),
     }
     client_left = exchange.environ[CLIENT_LEFT]
-    from_entrance = {"repeat_of": repeat_of, "relayed": bool(from_tool.get("only"))}
+    from_entrance = {"repeat_of": repeat_of, "relayed": bool(from_tool.get("only")) or name == READ_RESOURCE}
     return CallRequest.parse(
         with_headers(body, headers), client_left, from_model=True, times_out_unseen=True, **from_entrance
     )

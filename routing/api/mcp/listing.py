@@ -1,11 +1,13 @@
 """The tools that an MCP client is shown."""
 
+from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 from weakref import WeakKeyDictionary
 
 from django.utils import timezone
 
+from reach_base import exact_json
 from reach_base.problems import Problem
 from reach_base.schemas import closed
 from reach_base.schemas.portable import with_objects_for_schemas
@@ -16,12 +18,15 @@ from routing.api.mcp.exchange import Exchange, Json, call_request
 from routing.api.mcp.schemas import output_schema, with_ids_as_text
 from routing.calls.gate.authentication import in_context
 from routing.calls.request import malformed
+from routing.search.findings import MAX_RESULTS
 from routing.search.formats import mcp_tool, once_per_tool
 from routing.search.listing import Permitted, permitted
 from routing.search.queries import Query, search_tools
 
 # Past this many, a list crowds a model's context, and some clients drop the rest.
 MAX_LISTED = 40
+# Schemas are most of a search's answer, and a model goes on to use one or two. Some frameworks show it all twice.
+SEARCH_BYTES_IN_FULL = 4500
 
 
 class _Overview(NamedTuple):
@@ -58,16 +63,32 @@ def listed_tools(exchange: Exchange) -> list[Json]:
 def search_report(exchange: Exchange, arguments: Json) -> Json:
     request = call_request(exchange, own_tools.SEARCH)
     caller, context = in_context(exchange.snapshot, exchange.caller, request.context)
-    query = Query(arguments["query"], limit=int(arguments["limit"]), trace_id=request.trace_id, context=context)
-    found = search_tools(exchange.snapshot, caller, query)
+    limit = int(arguments.get("limit", MAX_RESULTS))
+    query = Query(arguments["query"], limit=limit, trace_id=request.trace_id, context=context)
+    found = list(map(_with_input_schema, search_tools(exchange.snapshot, caller, query)))
+    in_full = len(found) if "limit" in arguments else _count_in_full(found, query.text)
+    more = " For a missing inputSchema, search for that tool's name." if in_full < len(found) else ""
     return {
         "tool_name": own_tools.SEARCH,
         "status": "success",
         "retrieved_at": timestamp(timezone.now()),
         "record_count": len(found),
-        "result": list(map(_with_input_schema, found)),
-        "hint": f"{own_tools.WHICH_TO_USE} If none fits, try other words, or tell the user.",
+        "result": [*found[:in_full], *map(_without_schema, found[in_full:])],
+        "hint": f"{own_tools.WHICH_TO_USE}{more} If none fits, try other words, or tell the user.",
     }
+
+
+def _count_in_full(found: list[Json], query: str) -> int:
+    """Count the tools to give with their schemas: the one that the query names, or the best as far as there is room."""
+    if found and found[0]["name"] == query.strip():
+        return 1
+    sizes = accumulate(len(exact_json.dumps(tool)) for tool in found)
+    return max(1, sum(size <= SEARCH_BYTES_IN_FULL for size in sizes))
+
+
+def _without_schema(tool: Json) -> Json:
+    hints = {"readOnlyHint": tool["annotations"]["readOnlyHint"]}
+    return {"name": tool["name"], "description": tool["description"], "annotations": hints}
 
 
 def _overview(usable: Permitted) -> _Overview:

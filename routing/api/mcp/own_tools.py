@@ -12,7 +12,6 @@ from routing.api.mcp.exchange import Json
 from routing.calls import cursors, links
 from routing.calls.errors import Refusal, bad_input
 from routing.calls.request import ID, SELECT, without_nulls
-from routing.search.findings import MAX_RESULTS
 from routing.search.queries import MAX_QUERY_LENGTH
 
 SEARCH, OUTCOME, REPEAT = "reach_search_tools", "reach_get_outcome", "reach_repeat_call"
@@ -20,6 +19,8 @@ READ, WRITE, CALL = "reach_read_tool", "reach_write_tool", "reach_call_tool"
 # The tools that call another, and the kind that each takes. The one that takes both is for programs, and is never
 # listed: a person who told their client to always allow it for a read would have allowed every write.
 CALLING = {READ: "read", WRITE: "write", CALL: ""}
+# The listed tools that each stand for many others, and so do not flag those tools' failures as their own.
+RELAYS = (READ, WRITE, READ_RESOURCE)
 WHICH_TO_USE = f"Call a tool that is marked readOnlyHint through {READ}, and any other through {WRITE}."
 TOPICS_NAMED = 30
 
@@ -40,9 +41,14 @@ _INPUTS = {
                 "type": "string",
                 "pattern": r"\S",
                 "maxLength": MAX_QUERY_LENGTH,
-                "description": "What you need to do, in words.",
+                "description": "What you need to do, in words, or a tool's name. To count things, ask to list them.",
             },
-            "limit": {"type": "integer", "minimum": 1, "maximum": 50, "default": MAX_RESULTS},
+            "limit": {
+                "type": "integer",
+                "minimum": 1,
+                "maximum": 50,
+                "description": "How many tools to describe in full. Leave it out, for a shorter answer.",
+            },
         },
         "query",
     ),
@@ -122,12 +128,11 @@ def selecting_tools(tools: Sequence[CapabilityEntry]) -> list[Json]:
 
 
 def checked_arguments(name: str, arguments: Json) -> Json:
-    """Check the arguments of one of these tools, and fill in the defaults. Raises a `Refusal`."""
+    """Check the arguments of one of these tools. Raises a `Refusal`."""
     arguments = _CONVERSIONS[name].typed(without_nulls(arguments))
     if problems := _VALIDATORS[name].problems(arguments):
         raise Refusal(422, bad_input("invalid_params", "validation", "Correct them and call again.", problems))
-    properties = _INPUTS[name]["properties"]
-    return {field: rule["default"] for field, rule in properties.items() if "default" in rule} | arguments
+    return arguments
 
 
 def _tool(name: str, description: str, hints: dict[str, bool]) -> Json:

@@ -59,11 +59,14 @@ def call_result(envelope: Envelope, advertised: CapabilityEntry | None = None) -
 
 
 def unflagged(result: Json) -> Json:
-    """Take `isError` off the result of a call that went through the read or the write tool. Its `error` stays.
+    """Take `isError` off the result of a call that went through one of `own_tools.RELAYS`. Its `error` stays.
 
-    Frameworks end a run after a few flagged results of one tool, and these two stand for all the others.
+    Frameworks end a run after a few flagged results of one tool, and each of these stands for many others. A call of
+    the wrong kind is that tool's own refusal, and stays flagged.
     """
-    return result | {"isError": False} if result.get("isError") else result
+    if not result.get("isError") or result["structuredContent"]["error"]["code"] in ("not_a_read", "not_a_write"):
+        return result
+    return result | {"isError": False}
 
 
 def tool_result(report: Json) -> Json:

@@ -50,6 +50,24 @@ def test_many_tools_are_searched_and_called_instead_of_listed(gateway, mcp, shop
     assert len(Mcp(gateway.url, mcp.api.key, path="/mcp?tools=all").tools()) == 42
 
 
+def test_a_search_gives_the_schemas_of_the_best_tools_and_of_any_that_is_named(mcp):
+    order_id = {"type": "string", "description": "Its number. " * 100}
+    schema = {"type": "object", "properties": {"order_id": order_id}, "required": ["order_id"]}
+    many = [query_order(name=f"report_{n}", description="A sales report.", input_schema=schema) for n in range(12)]
+    configure(capabilities=many)
+
+    def search(query, **more):
+        found = mcp.call("reach_search_tools", {"query": query, **more})
+        names = [tool["name"] for tool in found["result"]]
+        return found, names, [tool["name"] for tool in found["result"] if "inputSchema" in tool]
+
+    found, names, in_full = search("a sales report")
+    assert len(names) == 12 and in_full == names[:3] and "search for that tool's name" in found["hint"]
+    last = {"name": names[-1], "description": "A sales report.", "annotations": {"readOnlyHint": True}}
+    assert found["result"][-1] == last and search(names[-1])[2] == [names[-1]]
+    assert search("a sales report", limit=12)[2] == names
+
+
 def test_reads_and_writes_have_a_tool_each_so_that_allowing_one_does_not_allow_the_other(gateway, support):
     tools = Mcp(gateway.url, support.key, path="/mcp?tools=search").tools()
     reading, writing = (tools[name]["annotations"] for name in ("reach_read_tool", "reach_write_tool"))
@@ -63,9 +81,13 @@ def test_the_read_tool_makes_no_write_and_the_write_tool_no_read(mcp, shop):
     configure(workflows=[{"name": "settle", "description": "Settle.", "steps": steps}], grants=[grant(resource="*/*")])
     for name, arguments in [("refund_order", REFUND), ("settle", {})]:
         for meta in ({}, {"async": True}, {"only": "write"}):
-            error = mcp.call("reach_read_tool", {"name": name, "arguments": arguments}, **meta)["error"]
-            assert (error["code"], error["side_effect"]) == ("not_a_read", "none")
+            result = mcp.result("reach_read_tool", {"name": name, "arguments": arguments}, **meta)
+            error = result["structuredContent"]["error"]
+            assert (result["isError"], error["code"], error["side_effect"]) == (True, "not_a_read", "none")
             assert "reach_write_tool" in error["hint"]
+    for name, arguments in [("(plan)", {"steps": steps}), ("reach_repeat_call", {"task_id": "0" * 32})]:
+        error = mcp.call("reach_read_tool", {"name": name, "arguments": arguments})["error"]
+        assert error["code"] == "no_such_capability"
     error = mcp.call("reach_write_tool", {"name": "query_order", "arguments": ORDER})["error"]
     assert error["code"] == "not_a_write" and "reach_read_tool" in error["hint"] and shop.requests == []
     assert mcp.call("reach_read_tool", {"name": "query_order", "arguments": ORDER})["status"] == "success"

@@ -1,12 +1,16 @@
 """Calls that outlast their request: the outcome tool, and the tasks extension."""
 
+import time
+from contextlib import suppress
 from decimal import Decimal
 
+import httpx
 import pytest
 
 from registry.access.keys import revoke_key
 from registry.models import Key
-from tests.support.cast import HOST, REFUND, configure, refund_order
+from routing.api.mcp.patience import LONG_WAIT_SECONDS, SHORT_WAIT_SECONDS
+from tests.support.cast import HOST, ORDER, REFUND, configure, query_order, refund_order
 from tests.support.http_service import Answer
 from tests.support.mcp import HANDSHAKE, WITH_TASKS, Mcp
 
@@ -43,6 +47,31 @@ def test_a_slow_write_is_answered_as_running_and_goes_on(gateway, support, shop,
     assert mcp.call("refund_order", REFUND)["error"]["task_id"] == slow["task_id"]
     held.release()
     assert mcp.outcome(slow)["result"] == {"ok": True} and len(held.arrivals) == 1
+
+
+def test_a_client_that_hung_up_on_a_listed_read_is_answered_sooner_when_it_asks_again(gateway, support, shop, held):
+    configure(capabilities=[query_order(timeout_ms=120_000)])
+    shop.on("GET", "/orders/*", held)
+    mcp = Mcp(gateway.url, support.key)
+    # The first try is only hung up on. No other would be answered within the long wait either, were that not noticed.
+    for seconds in (1, *[LONG_WAIT_SECONDS - 5] * 3):
+        mcp.api.http.timeout = seconds
+        with suppress(httpx.TimeoutException):
+            slow = mcp.call("query_order", ORDER)
+            break
+    assert slow["status"] in ("queued", "running")
+    held.release()
+    assert support.finished(slow)["result"] == {"ok": True}
+
+
+def test_the_write_tool_spends_its_short_wait_on_an_approval(mcp, approver, shop):
+    person, asked = approver(), {"name": "refund_order", "arguments": REFUND}
+    began = time.monotonic()
+    pending = mcp.call("reach_write_tool", asked)
+    assert pending["status"] == "awaiting_approval" and time.monotonic() - began >= SHORT_WAIT_SECONDS - 0.1
+    person.decide(pending)
+    assert mcp.outcome(pending)["status"] == "success"
+    assert mcp.call("reach_write_tool", asked)["error"]["code"] == "duplicate_write" and len(shop.requests) == 1
 
 
 def test_a_call_is_kept_from_other_agents_and_users(gateway, mcp, support, stranger):

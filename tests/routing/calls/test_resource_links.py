@@ -81,6 +81,11 @@ def test_a_link_is_read_with_the_credential_that_got_it_and_recorded(upstream, s
     assert Entry.objects.get(task_id=made["task_id"]).summary.keys() == {"params", "result"}
 
 
+def test_one_links_failure_is_not_flagged_as_the_mcp_tools_own(upstream, support, gateway):
+    result = Mcp(gateway.url, support.key).result(READ, {"task_id": support.call("report")["task_id"], "uri": "a://b"})
+    assert (result["isError"], code(result["structuredContent"])) == (False, "no_such_link")
+
+
 def test_nobody_else_reads_it(upstream, support, gateway):
     def token(**scope):
         return Api(gateway.url, support.post("/v1/tokens", scope)["token"])
