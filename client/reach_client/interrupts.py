@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from reach_client.gateway import without_none
 from reach_client.outcome import Outcome
 
 
@@ -14,7 +15,8 @@ def pause_if_held(outcome: Outcome, config: Mapping[str, Any]) -> None:
     whether it was approved: the value that the graph is resumed with means nothing.
     """
     held = outcome.status == "awaiting_approval"
-    if not (held or "approval" in outcome.meta):
+    was_held = "approval" in outcome.meta or any(step.get("held") for step in outcome.meta.get("steps", ()))
+    if not (held or was_held):
         return
     from langgraph.constants import CONFIG_KEY_CHECKPOINTER
     from langgraph.errors import GraphInterrupt
@@ -25,6 +27,7 @@ def pause_if_held(outcome: Outcome, config: Mapping[str, Any]) -> None:
     if not settings.get(CONFIG_KEY_CHECKPOINTER):
         return
     waiting = {"task_id": outcome.task_id, "tool_name": outcome.meta["tool_name"], **outcome.meta.get("approval", {})}
+    waiting |= without_none({"waiting_for": outcome.meta.get("waiting_for")})
     if held:
         # Not `interrupt`, which would return if the graph was resumed too early.
         raise GraphInterrupt([Interrupt.from_ns(waiting, settings["checkpoint_ns"])])

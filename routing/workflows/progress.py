@@ -44,6 +44,8 @@ class Record:
     degraded: str = ""
     # Whether the service has more of the list that it read.
     more: bool = False
+    # Whether it, or a call in its nested run, needed approval.
+    held: bool = False
     # Whether it is the run of a nested workflow.
     nested: bool = False
     # What that run's progress said when it had succeeded.

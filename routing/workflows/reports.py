@@ -81,6 +81,8 @@ def _line(step: Step, progress: Progress) -> dict[str, Any]:
         line["items"] = width
     if any(record.more for record in latest):
         line["more"] = True
+    if any(record.held for record in progress.records_by_step[step.id].values()):
+        line["held"] = True
     if step.alternative and any(record.role == Role.ALTERNATIVE for record in latest):
         line["on_error"] = step.alternative.capability
     if error := next((record.error for record in latest if record.has_failed), None):

@@ -113,7 +113,9 @@ class Steps:
 
     def _observe(self, record: Record, call: Call) -> None:
         """Copy into the record what has become of its call."""
-        record.nested = call.is_run
+        record.nested, record.held = call.is_run, call.held
+        if call.is_run:
+            record.held |= any(line.get("held") for line in call.outcome.get("meta", {}).get("steps", ()))
         if not call.finished:
             _note_waiting(record, call.shown_status, call.outcome.get("meta", {}).get("waiting_for", []))
             self._progress.add(record)

@@ -217,8 +217,14 @@ def test_a_held_call_interrupts_the_graph_until_it_is_approved_and_runs_once(rea
     assert (agent.invoke(resume, THREAD)["messages"][-1].content, len(shop.requests)) == ("success", 1)
 
 
-def test_resuming_a_rejected_call_tells_the_model_and_answers_no_other_interrupt(gateway, key, shop, approver):
-    cast.configure(capabilities=[cast.refund_order(requires_approval=True)])
+@pytest.mark.parametrize("call", [("refund_order", cast.REFUND), ("settle", {}), ("settle_all", {})])
+def test_resuming_a_rejected_call_tells_the_model_and_answers_no_other_interrupt(gateway, key, shop, approver, call):
+    steps = {"settle": {"capability": "refund_order", "params": cast.REFUND}, "settle_all": {"capability": "settle"}}
+    cast.configure(
+        capabilities=[cast.refund_order(requires_approval=True)],
+        workflows=[{"name": name, "description": "Settle.", "steps": [{"id": "pay", **steps[name]}]} for name in steps],
+        grants=[cast.grant(resource="*/*")],
+    )
     answers, person = [], approver()
 
     @wrap_tool_call
@@ -228,13 +234,15 @@ def test_resuming_a_rejected_call_tells_the_model_and_answers_no_other_interrupt
         return message
 
     async def last_words():
-        model = Scripted(turns=[lambda _: ("refund_order", cast.REFUND), lambda it: it["error"]["message"]])
+        model = Scripted(turns=[lambda _: call, lambda it: it["error"]["message"]])
         async with AsyncReach(gateway.url, key) as client:
             tools = await async_langchain_tools(client)
             agent = create_agent(model, tools, middleware=[then_ask], checkpointer=InMemorySaver())
             (held,) = (await agent.ainvoke(QUESTION, THREAD))["__interrupt__"]
             await agent.ainvoke(Command(resume={held.id: "too early"}), THREAD)
-            person.decide(held.value, approve=False, reason="Too much")
+            (request,) = held.value.get("waiting_for", [held.value])
+            person.decide(request, approve=False, reason="Too much")
+            await client.wait(held.value["task_id"])
             (other,) = (await agent.ainvoke(Command(resume={held.id: "go on"}), THREAD))["__interrupt__"]
             assert other.value == "Tell the customer?"
             return (await agent.ainvoke(Command(resume="no"), THREAD))["messages"][-1].content

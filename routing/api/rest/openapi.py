@@ -70,7 +70,7 @@ _ERROR = record(
 )
 _STEP = record(
     dict.fromkeys(("id", "capability", "status"), TEXT),
-    {"code": TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": FLAG, "more": FLAG},
+    {"code": TEXT, "reasons": _TEXTS, "depends_on": _TEXTS, "conditional": FLAG, "more": FLAG, "held": FLAG},
 )
 _FILE = {**dict.fromkeys(("file", "filename", "content_type", "sha256"), TEXT), "size": COUNT}
 _META = record(
