@@ -61,7 +61,7 @@ def test_every_entrance_converts(gateway, support, shop, entrance):
         flows.define(flows.step("restock", params={"qty": "${input.top}"}), input_schema=tool(top=2)["input_schema"])
         support.call("flow")
     elif entrance == "plan":
-        support.post("/v1/plans", {"steps": [flows.step("restock", params=params)]})
+        support.post("/v1/plans", {"steps": [flows.step("restock", params={"qty": "2.0"})]})
     elif entrance == "schedule":
         schedules.schedule(capability="restock", params=params)
         schedules.run_once()
