@@ -85,7 +85,7 @@ def checked_route(field: str, config: Document, document: Document, context: Wri
         if adapter.deletes(job["poll"]):
             problems.append(Problem("job.poll", "is repeated freely, so it must not delete"))
     raise_if_any(problem.under(field) for problem in problems)
-    if any(map(adapter.open_to_queries, [route.endpoint, *([job["poll"]] if job else [])])):
+    if any(map(adapter.open_to_queries, [route.endpoint, *([job["poll"]] if "poll" in job else [])])):
         cause = "cannot hide anything from a query, which can rename, respell or filter on it; close the column instead"
         raise_if_any(Problem(name, cause) for name in ("mask", "summary_fields") if document.get(name))
     return route
@@ -295,8 +295,8 @@ def new_version(row: Capability, document: Document, context: WriteContext) -> s
 
 def compiled_entry(document: Document, services: Mapping[str, Service]) -> CapabilityEntry:
     """Compile a checked and complete entry as calls would see it, without storing it."""
-    configs = [config for _, config in route_configs(document)]
-    document = with_input_schema(document, services[configs[0]["service"]].adapter)
+    if configs := [config for _, config in route_configs(document)]:
+        document = with_input_schema(document, services[configs[0]["service"]].adapter)
     row = Capability(id=0, **{name: document.get(name) for name in CapabilityKind.columns})
     return CapabilityEntry.of(row, [route_of(services[each["service"]], each, at) for at, each in enumerate(configs)])
 
