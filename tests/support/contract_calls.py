@@ -4,7 +4,6 @@ from dataclasses import replace
 from decimal import Decimal
 
 from django.apps import apps
-from django.test import override_settings
 
 from reach_base import exact_json
 from reach_base.deadline import Deadline
@@ -16,6 +15,7 @@ from routing.calls import gate
 from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from tests.support import cast
+from tests.support.inline import calls_run_here
 from tests.support.subjects import REPLY_CAP
 
 PATIENCE = 20
@@ -129,7 +129,7 @@ class Gate:
 
     def call(self, name):
         case, snapshot = self._cases[name], current_snapshot()
-        with case.during(), override_settings(REACH_INLINE=True):
+        with case.during(), calls_run_here():
             return gate.submit(snapshot, authenticate(snapshot, self._key), CallRequest(name, case.params)).envelope
 
     def close(self):

@@ -3,8 +3,6 @@
 import re
 from contextlib import contextmanager
 
-from django.test import override_settings
-
 from reach_base import exact_yaml
 from registry.importers import import_operations, preview
 from registry.snapshot import current_snapshot
@@ -12,6 +10,7 @@ from routing.calls import gate
 from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from tests.support import cast
+from tests.support.inline import calls_run_here
 from tests.support.installation import CHECKOUT
 
 
@@ -50,7 +49,7 @@ def caller(agent, user=""):
 def _calls_with(key, context):
     def call(capability, /, **params):
         snapshot, request = current_snapshot(), CallRequest(capability, params, dict(context))
-        with override_settings(REACH_INLINE=True):
+        with calls_run_here():
             return gate.submit(snapshot, authenticate(snapshot, key), request).envelope
 
     return call

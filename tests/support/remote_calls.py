@@ -4,7 +4,6 @@ import re
 from contextlib import contextmanager
 from decimal import Decimal
 
-from django.test import override_settings
 from hypothesis import strategies as st
 
 from reach_base import exact_yaml
@@ -15,6 +14,7 @@ from routing.calls.gate.authentication import authenticate
 from routing.calls.request import CallRequest
 from tests.support import cast
 from tests.support.http_service import HANG, RESET, Answer, run_http_service
+from tests.support.inline import calls_run_here
 from tests.support.installation import CHECKOUT
 from tests.support.programs import free_port
 from tests.support.subjects import SECRET, Subject
@@ -67,7 +67,7 @@ def import_all(source=None, author=cast.HOST, **options):
 def through_gate(capability, **params):
     cast.configure(agents=[{"name": "support"}], grants=[cast.grant(resource="*/*")])
     key, snapshot = cast.agent_key("support"), current_snapshot()
-    with override_settings(REACH_INLINE=True):
+    with calls_run_here():
         return gate.submit(snapshot, authenticate(snapshot, key), CallRequest(capability, params)).envelope
 
 

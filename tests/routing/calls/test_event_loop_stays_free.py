@@ -12,7 +12,6 @@ from time import sleep
 
 import pytest
 from django.conf import settings
-from django.test import override_settings
 
 from reach_base import event_loop, exact_json
 from reach_base.store.keyring import keyring
@@ -23,6 +22,7 @@ from routing.api.waiting import Waiters
 from routing.calls.models import Call
 from tests.support.cast import ORDER, REFUND, agent_key, configure, grant, query_order, refund_order, shop_key
 from tests.support.http_service import Answer
+from tests.support.inline import calls_run_here
 
 BLOCKING = {
     *("sleep", "open", "stat", "fsync", "getaddrinfo", "gethostbyname", "select", "waitpid", "fork_exec"),
@@ -71,7 +71,7 @@ def call(request, shop):
         body = io.BytesIO(exact_json.dumps(rpc if over_mcp else {"capability": name, "params": params}))
         environ = {"REQUEST_METHOD": "POST", "HTTP_AUTHORIZATION": f"Bearer {key}", "wsgi.input": body}
         environ |= {BODY_TOO_LARGE: False, CLIENT_LEFT: lambda: False}
-        with override_settings(REACH_INLINE=True):
+        with calls_run_here():
             event_loop.run(mcp.answer(environ, send) if over_mcp else answer_call(environ, Waiters(), send))
         reply = exact_json.loads(sent[-1]["body"])
         return reply["result"]["structuredContent"] if over_mcp else reply

@@ -4,7 +4,6 @@ from decimal import Decimal
 from unittest.mock import Mock
 
 import pytest
-from django.test import override_settings
 from reach_client import CallFailed, Reach
 
 from audit.models import Entry
@@ -20,6 +19,7 @@ from routing.calls.retention.erasure import erase_user
 from tests.support.api import Reply
 from tests.support.cast import HOST, ORDER, REFUND, SHOP_SECRET, configure, query_order, refund_order
 from tests.support.http_service import Answer
+from tests.support.inline import calls_run_here
 from tests.support.mcp import Mcp
 from tests.support.sockets import open_socket
 
@@ -131,7 +131,7 @@ def test_no_fault_in_selecting_costs_a_write_its_outcome(support, monkeypatch, f
     snapshot = current_snapshot()
     caller, request = authenticate(snapshot, support.key), CallRequest("refund_order", REFUND, select="paid")
 
-    with override_settings(REACH_INLINE=True):
+    with calls_run_here():
         envelope = gate.submit(snapshot, caller, request).envelope
 
     assert (envelope["status"], envelope["result"]["refund"]) == ("success", "R1")

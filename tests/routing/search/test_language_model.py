@@ -20,6 +20,7 @@ from routing.search.queries import Query, ask, route
 from tests.support import cast
 from tests.support.finding import LLM_KEY, catalogue, run_llm, said, tool
 from tests.support.http_service import HANG, Answer
+from tests.support.inline import calls_run_here
 
 
 @pytest.fixture
@@ -79,7 +80,7 @@ def test_only_values_that_the_request_gives_are_taken_from_it(llm, store):
     assert fill(current_snapshot().capabilities["rooms"], request, {"note": "mine"}, {}) == given | {"note": "mine"}
 
 
-@override_settings(REACH_INLINE=True)
+@calls_run_here()
 def test_what_it_fills_in_is_called_through_the_gate(llm, as_support, shop):
     llm.says({"city": "Oslo"}, {"city": "Paris"})
     shop.on("GET", "*", Answer(json={"sky": "clear"}))

@@ -12,6 +12,7 @@ from routing.api.ws import connection, entrance, subscriptions
 from routing.api.ws.entrance import PATH, WebSocketEntrance
 from tests.support.cast import ORDER, agent_key
 from tests.support.http_service import Answer
+from tests.support.inline import calls_run_here
 
 SUBSCRIBE = {"type": "subscribe", "capability": "query_order", "params": ORDER}
 
@@ -43,7 +44,7 @@ def run(scenario, in_parallel):
 
     application = WebSocketEntrance(lambda work: asyncio.to_thread(work_then_release, work), Waiters())
     # On a thread, as a browser's event loop may be running on this one.
-    with override_settings(REACH_INLINE=True):
+    with calls_run_here():
         in_parallel.submit(asyncio.run, asyncio.wait_for(scenario(application), 30)).result()
 
 
