@@ -57,7 +57,7 @@ def test_a_new_admin_double_clicks_and_reloads_their_way_to_one_key(page, teams)
 def test_a_form_stays_as_typed_through_an_ended_login_a_lost_role_and_too_much_text(page, teams):
     log_in_as_new(page, "ann", "admin")
     page.goto("/admin/registry/agent/add/")
-    page.get_by_role("textbox", name="Name").fill("careful")
+    page.locator("#id_name").fill("careful")
     description, save = page.get_by_label("Description"), page.get_by_role("button", name="Save")
 
     description.evaluate("box => { box.hidden = true; box.value = 'x'.repeat(2_700_000); }")
