@@ -206,7 +206,7 @@ class ArgumentReader:
 
     def _file_schema(self, schema: Document) -> Document | None:
         for choice in map(self._flat, [schema, *schema.get("anyOf", ())]):
-            sentences = choice.get("description", "").rstrip(". "), FILE["description"]
+            sentences = choice.get("description", "").rstrip(". "), str(FILE["description"])
             described = {"description": ". ".join(filter(None, sentences))}
             if choice.get("format") == "binary":
                 return FILE | described
