@@ -171,6 +171,8 @@ def adapters(bench):
             manifest["capabilities"][0]
             | {"name": "sql_orders", "input_schema": COUNT_SCHEMA, "endpoint_config": endpoint}
         )
+        exploring = {"service": "database", "explore": "query", "tables": {"orders": "*"}}
+        manifest["capabilities"].append({"name": "query_database", "endpoint_config": exploring})
         servers = {"upstream": url, "cached": cached_url}
         for name, at in servers.items():
             manifest["services"].append({"name": name, "adapter": "mcp", "config": {"base_url": f"{at}/mcp"}})
@@ -187,6 +189,10 @@ def adapters(bench):
             return lambda: require(not upstream.result("upstream_orders", {"count": count}).get("isError"), count)
 
         yield bench.compare("A SQL call", f"1 and {ROWS:,} rows", *(through("sql_orders", n) for n in (1, ROWS)))
+        asking = (
+            partial(call, bench.api, "query_database", {"sql": statement.replace(":count", str(n))}) for n in (1, ROWS)
+        )
+        yield bench.compare("The same, written by the agent", f"1 and {ROWS:,} rows", *asking)
         inputs = f"1 and {RECORDS} records"
         yield bench.compare("An upstream MCP call", inputs, *(through("upstream_orders", n) for n in (1, RECORDS)))
         cached = (through("cached_orders", n) for n in (1, RECORDS))
@@ -246,6 +252,13 @@ def replies(bench):
     call(bench.api, SMALL_CALL.name, {"order_id": "A1"})
     yield bench.compare("A reply with masks", inputs, *(partial(masked, name) for name in names))
     yield row("The longest small call meanwhile", inputs, *map(longest_small_call, names))
+    selecting = (partial(select, bench.api, call(bench.api, name)["task_id"]) for name in names)
+    yield bench.compare("A `select` on its stored result", inputs, *selecting)
+
+
+def select(api, task_id):
+    reply = api.get(f"/v1/tasks/{task_id}", select="length([?id > `99`])")
+    require(reply.get("result") in (count - 100 for count in REPLIES.values()), reply)
 
 
 class Queue:

@@ -91,12 +91,14 @@ def running_database():
                 f"INSERT INTO orders SELECT id, 'shipped', 'SF' || id FROM generate_series(0, {STORED_ORDERS - 1}) id"
             )
             connection.execute("ANALYZE orders")
+            connection.execute(f"CREATE ROLE reader LOGIN PASSWORD '{postgres.password}'")
+            connection.execute("GRANT SELECT ON orders TO reader")
         yield postgres
 
 
 def sql_manifest(postgres):
     tool, url = SqlTool(), f"postgresql://127.0.0.1:{postgres.port}/postgres"
-    login = {"type": "basic", "secret": postgres.password, "config": {"username": postgres.user}}
+    login = {"type": "basic", "secret": postgres.password, "config": {"username": "reader"}}
     endpoint = {"service": "database", "statement": tool.statement}
     return {
         "services": [{"name": "database", "adapter": "sql", "config": {"url": url}}],
