@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from reach_base.event_loop import STEPS_ON_LOOP, on_loop, will_block, will_take
+from reach_base.event_loop import STEPS_ON_LOOP, will_block, will_take
 
 T = TypeVar("T")
 
@@ -120,23 +120,24 @@ def _in_batches(items: Iterator[T]) -> Iterator[list[T]]:
         yield batch
 
 
-def matched_within(seconds: float, match: Callable[[float], T]) -> T:
-    """`match` is given the timeout for `regex`. Raises `TimeoutError` only if it has itself been slow.
+def matched_within(seconds: float, match: Callable[..., T]) -> T:
+    """`match` is given `timeout` and `concurrent` for `regex`. Raises `TimeoutError` only if it has itself been slow.
 
     The library counts the processor time of all threads, so in a busy server any match may time out.
     """
-    if on_loop():
-        started = time.thread_time()
-        with suppress(TimeoutError):
-            found = match(min(seconds, SECONDS_ON_LOOP))
-            will_take((time.thread_time() - started) / SECONDS_ON_LOOP * STEPS_ON_LOOP)
-            return found
-        will_take()
+    started = time.thread_time()
+    with suppress(TimeoutError):
+        # It keeps the interpreter's lock. A thread that lets go of it for every short text takes it back before any
+        # other wakes, and is never made to hand it over.
+        found = match(timeout=min(seconds, SECONDS_ON_LOOP), concurrent=False)
+        will_take((time.thread_time() - started) / SECONDS_ON_LOOP * STEPS_ON_LOOP)
+        return found
+    will_take()
     # A real timeout comes a little before the whole time is this thread's, and is not worth a second try.
     until = time.thread_time() + seconds / 2
     while True:
         try:
-            return match(seconds)
+            return match(timeout=seconds, concurrent=True)
         except TimeoutError:
             if time.thread_time() >= until:
                 raise

@@ -297,7 +297,7 @@ def _enum(_validator: Any, choices: list[Any], value: Any, _schema: Any) -> Erro
 def _pattern(_validator: Any, pattern: str, value: Any, _schema: Any) -> Errors:
     if isinstance(value, str):
         compiled, started = compile_pattern(pattern), time.thread_time()
-        found = matched_within(PATTERN_SECONDS, lambda limit: compiled.search(value, timeout=limit))
+        found = matched_within(PATTERN_SECONDS, lambda **limits: compiled.search(value, **limits))
         _current.get().spend(int((time.thread_time() - started) / SECONDS_A_STEP))
         if not found:
             yield ValidationError("pattern")

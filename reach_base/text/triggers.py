@@ -46,12 +46,12 @@ class Request:
         if "pattern" not in trigger:
             return {}
         pattern = compile_trigger(trigger["pattern"])
-        return matched_within(PATTERN_SECONDS, lambda limit: self._groups(pattern, limit))
+        return matched_within(PATTERN_SECONDS, lambda **limits: self._groups(pattern, **limits))
 
-    def _groups(self, pattern: "regex.Pattern[str]", seconds: float) -> dict[str, str] | None:
-        until = time.thread_time() + seconds
+    def _groups(self, pattern: "regex.Pattern[str]", timeout: float, concurrent: bool) -> dict[str, str] | None:
+        until = time.thread_time() + timeout
         caught: list[dict[str, str]] = []
-        for found in pattern.finditer(self._text, timeout=seconds):
+        for found in pattern.finditer(self._text, timeout=timeout, concurrent=concurrent):
             if not pattern.groupindex:
                 return {}
             if time.thread_time() > until:

@@ -177,7 +177,7 @@ class Masker:
         compiled, started = compile_pattern(pattern), time.thread_time()
         spans = matched_within(
             self._seconds_left,
-            lambda limit: [found.span() for found in compiled.finditer(text, timeout=limit) if found[0]],
+            lambda **limits: [found.span() for found in compiled.finditer(text, **limits) if found[0]],
         )
         self._seconds_left -= time.thread_time() - started
         return spans

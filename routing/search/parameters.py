@@ -93,7 +93,7 @@ def _fitting(words: set[str], rules: list[dict[str, Any]], name: str, text: str)
 
 
 def _fits(pattern: "regex.Pattern[str]", word: str) -> bool:
-    return bool(matched_within(PATTERN_SECONDS, lambda limit: pattern.fullmatch(word, timeout=limit)))
+    return bool(matched_within(PATTERN_SECONDS, lambda **limits: pattern.fullmatch(word, **limits)))
 
 
 def _is_named(number: str, name: str, text: str) -> bool:

@@ -45,7 +45,7 @@ def test_work_that_waits_or_adds_up_to_much_moves_to_a_thread():
 
 def test_a_slow_pattern_moves_to_a_thread():
     def search(text):
-        return lambda: matched_within(30, lambda limit: regex.search(r"(a|aa)+$", text, timeout=limit))
+        return lambda: matched_within(30, lambda **limits: regex.search(r"(a|aa)+$", text, **limits))
 
     assert (where(search("aaa")), where(search("a" * 24 + "b"))) == (True, False)
 
