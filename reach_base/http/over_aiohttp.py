@@ -364,7 +364,9 @@ class _Peer(ResponseHandler):
 
     def _fail_body(self) -> None:
         if self._content is not None and not self._content.is_eof():
-            self._content.set_exception(aiohttp.ClientPayloadError())
+            self._content.set_exception(error := aiohttp.ClientPayloadError())
+            # A reader that the end of a chunk has just woken waits again, without looking for an error.
+            self._loop.call_soon(self._content.set_exception, error)
 
     def close(self) -> None:
         """At once. An orderly close would go on sending a request whose time has run out."""
