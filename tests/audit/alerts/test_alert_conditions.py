@@ -12,7 +12,7 @@ from audit.admin.alerts import acknowledge
 from audit.alerts import outbox, prune_alerts, raise_alert
 from audit.alerts.kinds import KINDS
 from audit.history import sealing, verification
-from audit.models import Alert, Delivery, Entry, Tally, Verification
+from audit.models import Alert, Delivery, Entry, PeriodicJob, Tally, Verification
 from reach_base.messages import Message
 from reach_site.jobs import MONITORING
 from registry.models import Capability, CapabilityVersion, Channel, Person
@@ -178,6 +178,9 @@ def test_the_alerts_that_the_release_stored_stand_or_clear_by_their_causes(suppo
     cast.configure(capabilities=[cast.refund_order(requires_approval=True, quorum=2)])
     support.call("refund_order", cast.REFUND, background=True)
     pause(cast.HOST, "writes")
+    # The server's own checks are due in an emptied store, and would find no cause for these two.
+    for name in ("low_traffic", "denial_burst"):
+        PeriodicJob.objects.update_or_create(name=name, defaults={"period_start": timezone.now() + timedelta(days=1)})
     Alert.objects.all().delete()
     released = [
         ("low_traffic", "query_order", "query_order has not been called in 14 days."),
