@@ -54,7 +54,7 @@ class Leg:
 
 
 def fill(api):
-    """`plans` has the issues to count. In `notes`, issue 1 has the file, and each framework has two of its own."""
+    """`plans` has the issues to count. In `notes`, the first has the file, and each framework has two of its own."""
     for repo, count in (("plans", ISSUES), ("notes", 1 + 2 * len(FRAMEWORKS))):
         api.post("/user/repos", json={"name": repo, "private": True}).raise_for_status()
         for number in range(1, count + 1):
