@@ -73,6 +73,13 @@ def test_every_entrance_converts(gateway, support, shop, entrance):
     assert wait_until(lambda: bodies(shop)) == ['{"qty":2,"top":3}']
 
 
+def test_a_null_in_a_plans_step_is_refused_and_reaches_nothing(support, shop):
+    reply = support.post("/v1/plans", {"steps": [flows.step("restock", params={"qty": 2, "top": None})]})
+
+    assert (reply["status"], bodies(shop)) == ("failed", [])
+    assert "top" in reply.text
+
+
 def test_the_gateways_own_tools_take_json_text_too(gateway, support, shop):
     mcp = Mcp(gateway.url, support.key)
 
